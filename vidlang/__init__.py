@@ -1,0 +1,1 @@
+"""From narrated video to trained, scored video-language models."""
