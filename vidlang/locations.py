@@ -1,9 +1,11 @@
 """File paths as text that Parquet and JSON can hold."""
 
 import os
+import re
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 _ESCAPED = "file://"
+_MEMBER = re.compile(r"subfile,,start,(\d+),end,(\d+),,:(.+)", re.DOTALL)
 
 
 def to_location(path: str) -> str:
@@ -16,6 +18,17 @@ def to_path(location: str) -> str:
     if location.startswith(_ESCAPED):
         return os.fsdecode(unquote_to_bytes(location.removeprefix(_ESCAPED)))
     return location
+
+
+def to_member(path: str, start: int, end: int) -> str:
+    """The location of bytes `start` to `end` (exclusive) of a file, such as a tar member, in FFmpeg's own form."""
+    return f"subfile,,start,{start},end,{end},,:{to_location(path)}"
+
+
+def split_member(location: str) -> tuple[str, int, int] | None:
+    """The inverse of `to_member`: the file's path and the byte range. None for the location of a whole file."""
+    match = _MEMBER.fullmatch(location)
+    return (to_path(match[3]), int(match[1]), int(match[2])) if match else None
 
 
 def printable(name: str) -> str:

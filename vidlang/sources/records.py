@@ -2,16 +2,45 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
+
+from vidlang.errors import UserError, unknown
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SPLITS = ("train", "val", "test")
 KINDS = ("narration", "caption", "step", "label", "question")
+DATASETS = ("howto100m", "youcook2", "msrvtt", "crosstask", "webdataset")
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".flv", ".f4v", ".wmv", ".asf", ".ogv", ".3gp", ".3g2"),
+    *(".mpg", ".mpeg", ".m2v", ".ts", ".mts", ".m2ts", ".vob", ".mxf", ".dv", ".y4m", ".rm", ".rmvb", ".divx"),
+)
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    """How to read a source. `SourceOptions(**json.loads(json.dumps(asdict(options))))` equals `options`."""
+
+    annotations: tuple[str, ...] = ()  # manifests, or the data set's own files and folders
+    dataset: str | None = None  # one of DATASETS
+    language: str | None = None  # of the subtitles to read
+    categories: tuple[str, ...] = ()  # of HowTo100M, at either level
+    exclude: tuple[str, ...] = ()  # benchmark lists whose held-out videos are left out
+
+    def __post_init__(self) -> None:
+        for name in ("annotations", "categories", "exclude"):
+            given = getattr(self, name) or ()
+            values = [given] if isinstance(given, str | os.PathLike) else given
+            object.__setattr__(self, name, tuple(map(str, values)))
+        if self.dataset is not None and self.dataset not in DATASETS:
+            raise unknown("data set", self.dataset, DATASETS)
+        if self.categories and self.dataset != "howto100m":
+            raise UserError("Only HowTo100M has categories. Add --dataset howto100m, or drop --category.")
 
 
 class Cue(NamedTuple):
