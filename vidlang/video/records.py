@@ -1,12 +1,27 @@
 """What is asked of the decoder and what it returns. Importable without PyAV."""
 
+import importlib.util
+import os
 from dataclasses import dataclass
-from typing import Literal
+from numbers import Integral, Real
+from typing import Literal, get_args
 
 import numpy as np
 
-from vidlang.errors import UserError
+from vidlang.errors import UserError, unknown
+from vidlang.locations import printable
 from vidlang.sources.records import Cue
+
+DECODERS = ("pyav", "decord")
+
+MAX_SIDE_PIXELS = 16384
+MAX_SECONDS = 24 * 3600
+MAX_FPS = 1000
+SAMPLE_RATE = 16_000  # of the sound, as Whisper takes it
+
+Path = str | os.PathLike[str]
+Fit = Literal["squash", "crop", "short_side"]
+Resample = Literal["bilinear", "bicubic"]
 
 
 class UnreadableVideo(UserError):
@@ -17,7 +32,7 @@ class UnreadableVideo(UserError):
         self.path, self.reason, self.transient = path, reason, transient
 
     def __str__(self) -> str:
-        return f"{self.path}: {self.reason}"
+        return f"{printable(self.path)}: {self.reason}"
 
 
 @dataclass(frozen=True)
@@ -38,9 +53,19 @@ class Sampling:
 
     fps: float
     size: int
-    fit: Literal["squash", "crop", "short_side"] = "crop"
-    resample: Literal["bilinear", "bicubic"] = "bilinear"
+    fit: Fit = "crop"
+    resample: Resample = "bilinear"
     resize: int | None = None
+
+    def __post_init__(self) -> None:
+        check_fps(self.fps)
+        check_side("size", self.size)
+        if self.fit not in get_args(Fit):
+            raise unknown("fit", self.fit, get_args(Fit))
+        if self.resample not in get_args(Resample):
+            raise unknown("resampling", self.resample, get_args(Resample))
+        if self.resize is not None and self.resize < self.size:
+            raise UserError(f"resize is {self.resize}, too small for a crop of {self.size}; raise it or leave it out.")
 
 
 @dataclass(frozen=True)
@@ -59,3 +84,21 @@ class Summary:
     duration: float
     partial: str = ""
     cues: tuple[Cue, ...] = ()
+
+
+def check_fps(fps: float) -> None:
+    if not isinstance(fps, Real) or not 0 < float(fps) <= MAX_FPS:
+        raise UserError(f"fps must be a number above 0 and at most {MAX_FPS}, not {fps!r}.")
+
+
+def check_side(name: str, pixels: int) -> None:
+    if not isinstance(pixels, Integral) or not 0 < int(pixels) <= MAX_SIDE_PIXELS:
+        raise UserError(f"{name} must be a whole number of pixels from 1 to {MAX_SIDE_PIXELS}, not {pixels!r}.")
+
+
+def check_decoder(name: str) -> None:
+    """Raise `UserError` unless this decoder exists and is installed."""
+    if name not in DECODERS:
+        raise unknown("decoder", name, DECODERS)
+    if name == "decord" and importlib.util.find_spec("decord") is None:
+        raise UserError("decord is not installed. Run `pip install 'vidlang[decord]'`, or use the pyav decoder.")

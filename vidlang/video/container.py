@@ -1,0 +1,123 @@
+"""Opening a video file safely, and reading its packets."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import av
+from av.container import InputContainer
+from av.format import Flags
+from av.stream import Disposition, Stream
+
+from vidlang.video.records import MAX_SIDE_PIXELS, UnreadableVideo
+
+# In formats whose clock may restart, such as MPEG-TS, a longer gap is a splice. The ffmpeg program uses the same value.
+SPLICE_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class VideoFile:
+    """A file and how to read it. `pulse` is called at every packet, so that a watcher can tell slow from stuck."""
+
+    path: str
+    threads: int = 1
+    pulse: Callable[[], None] = lambda: None
+
+    @contextmanager
+    def open(self) -> Iterator["Container"]:
+        try:
+            with ExitStack() as stack:
+                yield self._open(stack)
+        except av.FFmpegError as error:
+            raise UnreadableVideo(self.path, f"cannot be decoded ({error.strerror})") from None
+        except OSError as error:
+            raise UnreadableVideo(self.path, f"cannot be read ({error.strerror})", transient=True) from None
+
+    def _open(self, stack: ExitStack) -> "Container":
+        status = os.stat(self.path)
+        if not stat.S_ISREG(status.st_mode):
+            raise UnreadableVideo(self.path, "is not a regular file")
+        if status.st_size == 0:
+            raise UnreadableVideo(self.path, "the file is empty")
+        # FFmpeg gets bytes but neither a name nor a protocol. So no name can pass for a URL or a pattern, and no
+        # playlist can make it open anything else.
+        file = stack.enter_context(open(self.path, "rb", buffering=0))  # noqa: SIM115
+        try:
+            demuxer = av.open(
+                _Bytes(file), "r", container_options={"protocol_whitelist": "none"}, metadata_errors="replace"
+            )
+        except av.FFmpegError:
+            file.seek(4)
+            if file.read(4) == b"ftyp":
+                raise UnreadableVideo(self.path, "the file is truncated or damaged: its MP4 index is missing") from None
+            raise UnreadableVideo(self.path, "is not a video, or is truncated or damaged at its start") from None
+        return Container(self, stack.enter_context(demuxer), file, status.st_size)
+
+
+class _Bytes:
+    """A file without its name."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.read, self.tell, self._file = file.read, file.tell, file
+
+    def seek(self, offset: int, whence: int) -> int:
+        try:
+            return self._file.seek(offset, whence)
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+            return -errno.EINVAL  # a false offset in the file is the demuxer's to handle; the disk is fine
+
+
+class Container:
+    """An open file. `failed` turns true once the demuxer gives up before the end."""
+
+    def __init__(self, source: VideoFile, demuxer: InputContainer, file: BinaryIO, size_bytes: int) -> None:
+        self.source, self.demuxer, self.file, self.size_bytes = source, demuxer, file, size_bytes
+        self.format = demuxer.format.name.split(",")[0]
+        self.may_splice = bool(demuxer.format.flags & Flags.ts_discont.value)  # type: ignore[operator]
+        self.failed = False
+
+    def video(self) -> av.VideoStream:
+        """The stream that a player would show, ready to decode."""
+        streams = [
+            stream for stream in self.demuxer.streams.video if Disposition.attached_pic not in stream.disposition
+        ]
+        if not streams:
+            reason = "has audio but no video" if self.demuxer.streams.audio else "has no video stream"
+            raise UnreadableVideo(self.source.path, reason)
+        streams = [stream for stream in streams if stream.codec_context is not None]
+        if not streams:
+            raise UnreadableVideo(self.source.path, "its video codec is unknown or not supported")
+        stream = max(streams, key=lambda stream: (stream.frames != 1, Disposition.default in stream.disposition))
+        check_size(self.source.path, stream.codec_context.width, stream.codec_context.height)
+        if not stream.codec_context.is_open:
+            stream.codec_context.thread_count = self.source.threads
+            stream.codec_context.thread_type = "AUTO"
+        return stream
+
+    @property
+    def start_seconds(self) -> float | None:
+        """The timestamp at which a player starts."""
+        return None if self.demuxer.start_time is None else self.demuxer.start_time / av.time_base
+
+    def packets(self, *streams: Stream) -> Iterator[av.Packet]:
+        """The packets of these streams (by default, of all) that hold data, until the end or an error."""
+        try:
+            for packet in self.demuxer.demux(*streams):
+                self.source.pulse()
+                if packet.size:
+                    yield packet
+        except av.FFmpegError:
+            self.failed = True
+
+
+def check_size(path: str, width: int, height: int) -> None:
+    if max(width, height) > MAX_SIDE_PIXELS:
+        raise UnreadableVideo(
+            path, f"a picture of {width}×{height} is past the limit of {MAX_SIDE_PIXELS} pixels a side"
+        )

@@ -1,0 +1,144 @@
+"""Frames by time. Everything here runs in the calling process; `isolated` offers the same from a child process."""
+
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+
+import av
+import numpy as np
+
+from vidlang.errors import UserError
+from vidlang.locations import printable
+from vidlang.video.container import VideoFile
+from vidlang.video.decord_playback import DecordPlayback
+from vidlang.video.pictures import Painter
+from vidlang.video.playback import Playback
+from vidlang.video.records import Chunk, Frame, Path, Sampling, Summary, check_decoder, check_fps, check_side
+from vidlang.video.seeking import seek_frame
+from vidlang.video.timeline import ROUNDING_SECONDS, Timeline, scan
+from vidlang.video.tracks import subtitle_track
+
+CHUNK_FRAMES = 32
+
+
+def read_frames(path: Path, fps: float = 1.0) -> Iterator[Frame]:
+    """The pictures on screen at the times (k + ½) / fps, as displayed. A shorter video gives its last frame.
+
+    Raises `UnreadableVideo` if the file gives no frames, and warns after the last frame if part of it is lost.
+    """
+    check_fps(fps)
+    return _read_frames(VideoFile(os.fsdecode(path)), float(fps))
+
+
+def _read_frames(source: VideoFile, fps: float) -> Iterator[Frame]:
+    with source.open() as container:
+        timeline = scan(container)
+    playback = Playback(source, timeline, _wanted(timeline, [fps]))
+    for frame, _, number in _samples(playback, [fps]):
+        yield Frame((number + 0.5) / fps, playback.painter.full(frame).copy())
+    if playback.damage:
+        warnings.warn(f"{printable(source.path)}: {playback.damage}", stacklevel=2)
+
+
+def decode(
+    path: Path,
+    samplings: Sequence[Sampling],
+    *,
+    decoder: str = "pyav",
+    threads: int = 1,
+    language: str | None = None,
+    pulse: Callable[[], None] = lambda: None,
+) -> Iterator[Chunk | Summary]:
+    """Chunks of frames for every sampling, from one decode, and then a `Summary`.
+
+    The samplings advance together: when one has a full chunk, all hand over what they have. `language` chooses among
+    embedded subtitle tracks. `pulse` is called at every packet.
+    """
+    check_decoder(decoder)
+    source = VideoFile(os.fsdecode(path), threads, pulse)
+    with source.open() as container:
+        timeline = scan(container, subtitle_track(container, language))
+    if not samplings:
+        yield Summary(timeline.duration, timeline.damage, timeline.cues)
+        return
+    rates = [sampling.fps for sampling in samplings]
+    playback = (DecordPlayback if decoder == "decord" else Playback)(source, timeline, _wanted(timeline, rates))
+    pending: list[list[np.ndarray]] = [[] for _ in samplings]
+    latest: dict[int, tuple[av.VideoFrame, np.ndarray]] = {}
+
+    def chunks(progress: float) -> Iterator[Chunk]:
+        for index, images in enumerate(pending):
+            if images:
+                yield Chunk(index, np.stack(images), progress)
+                images.clear()
+
+    for frame, index, number in _samples(playback, rates):
+        if len(pending[index]) == CHUNK_FRAMES:
+            yield from chunks(min(number / rates[index] / timeline.duration, 1.0))
+        if index not in latest or latest[index][0] is not frame:
+            latest[index] = frame, playback.painter.fitted(frame, samplings[index])
+        pending[index].append(latest[index][1])
+    yield from chunks(1.0)
+    yield Summary(playback.duration, playback.damage, timeline.cues)
+
+
+def thumbnails(
+    path: Path, times: Sequence[float], height: int, *, pulse: Callable[[], None] = lambda: None
+) -> list[np.ndarray]:
+    """The pictures on screen at `times`, `height` pixels high. A time outside the video gives its first or last."""
+    check_side("height", height)
+    if not all(math.isfinite(time) for time in times):
+        raise UserError(f"Thumbnail times must be finite numbers of seconds, not {list(times)}.")
+    source = VideoFile(os.fsdecode(path), pulse=pulse)
+    missing = sorted({max(time, 0) for time in times}, reverse=True)
+    images: dict[float, np.ndarray] = {}
+    with source.open() as container:
+        painter = Painter(source.path, container.video().sample_aspect_ratio)
+        while missing and (found := seek_frame(container, missing[-1])):
+            images[missing.pop()] = painter.thumbnail(found, height)
+    if missing:
+        with source.open() as container:
+            timeline = scan(container)
+        wanted = np.isin(np.arange(len(timeline.edges) - 1), timeline.slots_at(np.array(missing)))
+        for frame, until in Playback(source, timeline, wanted):
+            while missing and missing[-1] + ROUNDING_SECONDS <= until:
+                images[missing.pop()] = painter.thumbnail(frame, height)
+            if not missing:
+                break
+        images |= {time: painter.thumbnail(frame, height) for time in missing}
+    return [images[max(time, 0)].copy() for time in times]
+
+
+def duration(path: Path, *, pulse: Callable[[], None] = lambda: None) -> float:
+    """The length in seconds, from the packets' timestamps."""
+    with VideoFile(os.fsdecode(path), pulse=pulse).open() as container:
+        return scan(container).duration
+
+
+def _count(until: float | np.ndarray, fps: float) -> np.ndarray:
+    """How many of the times (k + ½) / fps come before `until`."""
+    return np.maximum(np.ceil((until - ROUNDING_SECONDS) * fps - 0.5), 0)
+
+
+def _wanted(timeline: Timeline, rates: Sequence[float]) -> np.ndarray:
+    """Which slots are sampled at any of these rates."""
+    wanted = np.zeros(len(timeline.edges) - 1, bool)
+    for fps in rates:
+        counts = _count(timeline.edges, fps)
+        wanted |= np.diff(counts) > 0
+        wanted[-1] |= counts[-1] == 0
+    return wanted
+
+
+def _samples(playback: Playback, rates: Sequence[float]) -> Iterator[tuple[av.VideoFrame, int, int]]:
+    """(frame, index of the rate, k) for every sample, in order of time."""
+    numbers = [0] * len(rates)
+    for frame, until in playback:
+        while True:
+            _, index = min(((numbers[index] + 0.5) / fps, index) for index, fps in enumerate(rates))
+            if numbers[index] >= _count(until, rates[index]):
+                break
+            yield frame, index, numbers[index]
+            numbers[index] += 1
+    yield from ((frame, index, 0) for index, number in enumerate(numbers) if number == 0)

@@ -1,0 +1,103 @@
+"""From a decoded frame to the RGB picture that a player shows, at any size."""
+
+from fractions import Fraction
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.sidedata.sidedata import Type
+from av.video.reformatter import Colorspace, VideoReformatter
+
+from vidlang.video.container import check_size
+from vidlang.video.hdr import is_hdr, to_sdr
+from vidlang.video.records import Resample, Sampling
+
+
+class Shape(NamedTuple):
+    """The displayed size, and the way from the stored picture to it."""
+
+    width: int
+    height: int
+    transposed: bool
+    row_step: int
+    column_step: int
+
+
+class Painter:
+    """Draws the frames of one video. The first frame fixes the shape, and later ones are stretched to it.
+
+    Frames become RGB before they are resized. That matches Pillow, on which image models were trained, about ten
+    times more closely than resizing the YUV planes does.
+    """
+
+    def __init__(self, path: str, pixel_aspect: Fraction | None) -> None:
+        self._path = path
+        self._stretch = pixel_aspect if pixel_aspect and 1 / 16 <= pixel_aspect <= 16 else 1
+        self._shape: Shape | None = None
+        # Setting up a scaler costs more than using it, so each size keeps its own.
+        self._scalers: dict[tuple[int, int, str], VideoReformatter] = {}
+        self._converter = VideoReformatter()
+        self._converted: tuple[av.VideoFrame, av.VideoFrame] | None = None
+
+    def full(self, frame: av.VideoFrame) -> np.ndarray:
+        shape = self.shape(frame)
+        return self.resized(frame, shape.width, shape.height)
+
+    def thumbnail(self, frame: av.VideoFrame, height: int) -> np.ndarray:
+        shape = self.shape(frame)
+        return self.resized(frame, max(round(shape.width * height / shape.height), 1), height)
+
+    def fitted(self, frame: av.VideoFrame, sampling: Sampling) -> np.ndarray:
+        size = sampling.size
+        if sampling.fit == "squash":
+            return self.resized(frame, size, size, sampling.resample)
+        side = (sampling.resize or size) if sampling.fit == "crop" else size
+        shape = self.shape(frame)
+        short = min(shape.width, shape.height)
+        width, height = shape.width * side // short, shape.height * side // short  # rounded as transformers does
+        image = self.resized(frame, width, height, sampling.resample)
+        if sampling.fit == "short_side":
+            return image
+        top, left = (height - size) // 2, (width - size) // 2
+        return image[top : top + size, left : left + size]
+
+    def resized(self, frame: av.VideoFrame, width: int, height: int, resample: Resample = "bicubic") -> np.ndarray:
+        """uint8 [height, width, 3], upright. It may be a view of memory that other results share."""
+        check_size(self._path, width, height)
+        if self._converted is None or self._converted[0] is not frame:
+            self._converted = frame, self._to_rgb(frame)
+        shape, rgb = self.shape(frame), self._converted[1]
+        if shape.transposed:
+            width, height = height, width
+        scaler = self._scalers.setdefault((width, height, resample), VideoReformatter())
+        image = scaler.reformat(rgb, width, height, interpolation=resample.upper(), threads=1).to_ndarray()
+        if is_hdr(frame):
+            image = to_sdr(image, frame)
+        return (image.swapaxes(0, 1) if shape.transposed else image)[:: shape.row_step, :: shape.column_step]
+
+    def shape(self, frame: av.VideoFrame) -> Shape:
+        if self._shape is None:
+            transposed, row_step, column_step = _orientation(frame)
+            width, height = max(round(frame.width * self._stretch), 1), frame.height
+            width, height = (height, width) if transposed else (width, height)
+            self._shape = Shape(width, height, transposed, row_step, column_step)
+        return self._shape
+
+    def _to_rgb(self, frame: av.VideoFrame) -> av.VideoFrame:
+        layout = "rgb48le" if is_hdr(frame) else "rgb24"
+        try:
+            return self._converter.reformat(frame, format=layout, threads=1)
+        except av.FFmpegError:  # a reserved or exotic colour matrix
+            return self._converter.reformat(frame, format=layout, src_colorspace=Colorspace.ITU601, threads=1)
+
+
+def _orientation(frame: av.VideoFrame) -> tuple[bool, int, int]:
+    """Whether to transpose, then the steps along rows and columns: -1 reverses them."""
+    matrix = frame.side_data.get(Type.DISPLAYMATRIX)
+    if matrix is None:
+        return False, 1, 1
+    # The stored point (x, y) is shown at (a·x + c·y, b·x + d·y); see FFmpeg's libavutil/display.h.
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    transposed = abs(b) > abs(a)
+    down, right = (b, c) if transposed else (d, a)
+    return transposed, -1 if down < 0 else 1, -1 if right < 0 else 1

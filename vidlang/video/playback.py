@@ -1,0 +1,163 @@
+"""Decoding the frames that are wanted, with the same result as decoding them all."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import av
+import numpy as np
+from av.video.frame import PictureType
+
+from vidlang.video.container import Container, VideoFile, check_size
+from vidlang.video.damage import damaged_at
+from vidlang.video.pictures import Painter
+from vidlang.video.records import UnreadableVideo
+from vidlang.video.timeline import MAX_REORDER, Timeline
+
+# These decoders can skip a picture yet read its headers, which keeps their parameter sets current and reveals damage.
+_SKIPPING = ("h264", "hevc")
+# In these, nothing after a keyframe depends on what came before it.
+_RESTARTING = (*_SKIPPING, "vp8", "vp9", "libdav1d", "mpeg2video", "mpeg4", "mjpeg", "prores")
+
+
+class Shown(NamedTuple):
+    """A frame that answers for every time before `until` seconds that no earlier one has answered for."""
+
+    frame: av.VideoFrame
+    until: float
+
+
+class _ShortcutFailed(Exception):
+    """The decoder did something that the plan did not expect."""
+
+
+class Playback:
+    """The frames of the `wanted` slots (a mask), and maybe others; `painter` draws them.
+
+    After iteration, `damage` says what was lost and `duration` is the length of what decodes.
+    """
+
+    def __init__(self, source: VideoFile, timeline: Timeline, wanted: np.ndarray) -> None:
+        self.source, self.timeline, self.wanted = source, timeline, wanted
+        self.damage, self.duration = timeline.damage, timeline.duration
+        self.painter = Painter(source.path, timeline.pixel_aspect)
+
+    def __iter__(self) -> Iterator[Shown]:
+        if self.timeline.trusted and not self.timeline.damage:
+            try:
+                with self.source.open() as container:
+                    yield from self._planned(container)
+                return
+            except _ShortcutFailed:
+                pass
+        with self.source.open() as container:
+            yield from self._sequential(container)
+
+    def _planned(self, container: Container) -> Iterator[Shown]:
+        """Decode only what the wanted frames depend on, and check that exactly those come out, in order and whole."""
+        slots, edges = self.timeline.slots, self.timeline.edges
+        wanted = (slots >= 0) & self.wanted[slots]
+        needed = _needed(self.timeline, wanted)
+        if container.video().codec_context.name not in _RESTARTING:
+            needed[:] = True
+        restarts = needed & ~np.append(True, needed[:-1])
+        due = iter(np.flatnonzero(self.wanted))
+        slot = next(due, None)
+        run_starts = np.maximum.accumulate(np.where(restarts, np.arange(len(slots)), 0))
+        sound_starts = {0}  # files also flag partial pictures as keyframes, as with periodic intra refresh
+        previous = -1
+        for frame in _planned_frames(container, needed, wanted | restarts, restarts):
+            if frame.is_corrupt or frame.pts is None or not 0 <= frame.pts < len(slots) or slots[frame.pts] <= previous:
+                raise _ShortcutFailed
+            previous = slots[frame.pts]
+            if restarts[frame.pts] and frame.pict_type == PictureType.I:
+                sound_starts.add(frame.pts)
+            if slot is not None and previous >= slot:
+                if previous > slot or run_starts[frame.pts] not in sound_starts:
+                    raise _ShortcutFailed
+                check_size(self.source.path, frame.width, frame.height)
+                yield Shown(frame, float(edges[slot + 1]))
+                slot = next(due, None)
+        if slot is not None:
+            raise _ShortcutFailed
+
+    def _sequential(self, container: Container) -> Iterator[Shown]:
+        """Decode everything. A frame stays on screen until the next one that decodes."""
+        timeline, edges = self.timeline, self.timeline.edges
+        last_slot = len(edges) - 2
+        one_frame_a_packet = container.video().codec_context.name in _SKIPPING
+        held, slot = None, -1
+        for frame in self._all_frames(container):
+            check_size(self.source.path, frame.width, frame.height)
+            known = frame.pts is not None and 0 <= frame.pts < len(timeline.slots)
+            earliest = int(timeline.slots[frame.pts]) if known else 0
+            if not timeline.trusted and frame.pict_type == PictureType.B:
+                earliest -= MAX_REORDER
+            previous, slot = slot, min(max(slot + 1, earliest), last_slot)
+            silently_lost = one_frame_a_packet and slot - previous > 4 and edges[slot] - edges[previous + 1] > 1
+            if frame.is_corrupt or silently_lost:
+                self._note_damage(previous + 1)
+            if held is not None:
+                yield Shown(held, float(edges[slot]))
+            held = frame
+        if held is None:
+            raise UnreadableVideo(self.source.path, "none of its frames can be decoded")
+        if one_frame_a_packet and last_slot - slot > 4:
+            self._note_damage(slot + 1)
+        if self.damage and edges[slot + 1] > 0:
+            self.duration = float(edges[slot + 1])
+        yield Shown(held, self.duration)
+
+    def _all_frames(self, container: Container) -> Iterator[av.VideoFrame]:
+        codec, slots = container.video().codec_context, self.timeline.slots
+        for packet in _numbered(container, len(slots)):
+            try:
+                yield from codec.decode(packet)
+            except av.FFmpegError:
+                self._note_damage(int(slots[-1 if packet is None else packet.pts]))
+
+    def _note_damage(self, slot: int) -> None:
+        self.damage = self.damage or damaged_at(self.timeline.edges[max(slot, 0)])
+
+
+def _numbered(container: Container, count: int) -> Iterator[av.Packet | None]:
+    """The video packets, then `None` to drain the decoder. Their `pts`, which frames inherit, is their number."""
+    for number, packet in zip(range(count), container.packets(container.video()), strict=False):
+        packet.pts, packet.dts = number, None
+        yield packet
+    yield None
+
+
+def _needed(timeline: Timeline, wanted: np.ndarray) -> np.ndarray:
+    """Which packets lie between a wanted packet and the keyframe that it depends on."""
+    keys = np.union1d(np.flatnonzero(timeline.keyframes), [0])
+    ends = np.flatnonzero(wanted)
+    groups = np.searchsorted(keys, ends, side="right") - 1
+    # In an open group of pictures, frames that are shown before its keyframe depend on the group before.
+    leading = timeline.slots[ends] < timeline.slots[keys[groups]]
+    changes = np.zeros(len(wanted) + 1, int)
+    np.add.at(changes, keys[np.maximum(groups - leading, 0)], 1)
+    np.add.at(changes, ends + 1, -1)
+    needed = np.cumsum(changes[:-1]) > 0
+    needed[0] = True  # it may hold headers that the decoder never sees again
+    return needed
+
+
+def _planned_frames(
+    container: Container, needed: np.ndarray, kept: np.ndarray, restarts: np.ndarray
+) -> Iterator[av.VideoFrame]:
+    """Decode the `needed` packets; of those not `kept`, only the ones that others refer to."""
+    codec = container.video().codec_context
+    skips = codec.name in _SKIPPING
+    try:
+        for number, packet in enumerate(_numbered(container, len(needed))):
+            if packet is not None:
+                if restarts[number]:
+                    yield from codec.decode(None)
+                    codec.flush_buffers()
+                if skips:
+                    codec.skip_frame = "DEFAULT" if kept[number] else "NONREF" if needed[number] else "ALL"
+                elif not needed[number]:
+                    continue
+            yield from codec.decode(packet)
+    except av.FFmpegError:
+        raise _ShortcutFailed from None
