@@ -1,0 +1,74 @@
+"""What a manifest, a data set or a folder's subtitles say about videos, before it is matched with files."""
+
+import hashlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from vidlang.sources.records import Text
+from vidlang.sources.tables import Table
+from vidlang.sources.textfiles import reading
+from vidlang.sources.times import read_spans
+
+
+class Annotations(NamedTuple):
+    """`rows` has the columns `name`, `split` and `stamp`, and may name a video many times.
+
+    A row's stamp changes with its texts, and is 0 if it has none. `read(position)` gives the texts of a row that has
+    some, or raises `UserError`. The index holds line numbers in `origin`, or zeros.
+    """
+
+    origin: Path
+    rows: pd.DataFrame
+    read: Callable[[int], list[Text]]
+
+
+def stamp(*parts: object) -> int:
+    """A positive 63-bit hash of the parts' text."""
+    return int.from_bytes(hashlib.blake2b(ascii(parts).encode(), digest_size=8).digest()) >> 1 or 1
+
+
+def file_stamp(path: str | Path) -> int:
+    """A stamp that changes when the file does, found without opening it."""
+    with reading(path):
+        status = os.stat(path)
+    return stamp(os.path.basename(path), status.st_size, status.st_mtime_ns)
+
+
+def annotation_rows(names: Sequence[str], splits: Sequence[str] | str, stamps: ArrayLike) -> pd.DataFrame:
+    """`Annotations.rows` for an origin without line numbers."""
+    rows = pd.DataFrame({"name": pd.array(names, dtype="str"), "stamp": np.asarray(stamps, dtype=np.int64)})
+    return rows.assign(split=splits).astype({"split": "str"}).set_axis(np.zeros(len(rows), dtype=int))
+
+
+def from_texts(origin: Path, splits: Mapping[str, str], texts: Mapping[str, list[Text]]) -> Annotations:
+    """The videos that `splits` names, with texts that are already in memory."""
+    names = list(splits)
+    stamps = [stamp(texts[name]) if texts.get(name) else 0 for name in names]
+    return Annotations(origin, annotation_rows(names, list(splits.values()), stamps), lambda n: texts[names[n]])
+
+
+def from_table(table: Table) -> Annotations:
+    """One text for each row of a table that has `video`, `text`, `start`, `end`, `split` and `kind`."""
+    starts, ends = read_spans(table)
+    rows = table.rows
+    texts = pa.array(rows["text"].str.replace("[\\s\xa0]+", " ", regex=True))
+    codes, kinds = pd.factorize(rows["kind"])
+    kind_names = list(kinds)
+
+    def read(position: int) -> list[Text]:
+        kind = kind_names[codes[position]]
+        return [Text(float(starts[position]), float(ends[position]), texts[position].as_py(), kind)]
+
+    cells = zip(texts, starts, ends, codes, strict=True)
+    stamps = np.fromiter(
+        (stamp(words, float(s), float(e), kind_names[k]) if (words := t.as_py()) else 0 for t, s, e, k in cells),
+        np.int64,
+    )
+    return Annotations(table.path, pd.DataFrame({"name": rows["video"], "split": rows["split"], "stamp": stamps}), read)

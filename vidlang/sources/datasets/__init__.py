@@ -1,0 +1,26 @@
+"""Data sets, read from the files that their authors publish."""
+
+from collections import Counter
+from pathlib import Path
+
+from vidlang.sources.annotations import Annotations
+from vidlang.sources.datasets import crosstask, howto100m, msrvtt, webdataset, youcook2
+from vidlang.sources.datasets.native import NativeFiles, is_manifest
+from vidlang.sources.records import SourceOptions
+
+_READERS = {
+    "howto100m": howto100m.read,
+    "youcook2": youcook2.read,
+    "msrvtt": msrvtt.read,
+    "crosstask": crosstask.read,
+    "webdataset": webdataset.read,
+}
+
+
+def read_dataset(
+    options: SourceOptions, given: list[Path], root: Path | None, skipped: Counter[str]
+) -> tuple[Annotations, list[Path]]:
+    """The data set's annotations, from `given` or from near `root`; and those of `given` that are plain manifests."""
+    manifests = [path for path in given if is_manifest(path)]
+    files = NativeFiles([path for path in given if path not in manifests], root)
+    return _READERS[str(options.dataset)](files, options, skipped), manifests

@@ -1,0 +1,90 @@
+"""Finding and opening a data set's own files."""
+
+import fnmatch
+import json
+import os
+import re
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from vidlang.errors import UserError
+from vidlang.sources.annotations import Annotations
+from vidlang.sources.records import Text
+from vidlang.sources.tables import TABLE_SUFFIXES, read_headings
+from vidlang.sources.textfiles import decode, file_error, read_text, reading
+
+_SUBFOLDERS = ("", "annotations", "annotation", "crosstask_release", "msrvtt_data", "HowTo100M")
+
+
+class NativeFiles:
+    """The files that the user gave, and the folders in which to look for the others."""
+
+    def __init__(self, given: list[Path], root: Path | None) -> None:
+        self.files = [path for path in given if not path.is_dir()]
+        self.folders = [path for path in given if path.is_dir()]
+        near = [*self.folders, *(path.parent for path in self.files), *((root, root.parent) if root else ())]
+        self.places = [
+            place for place in dict.fromkeys(folder / sub for folder in near for sub in _SUBFOLDERS) if place.is_dir()
+        ]
+
+    def find(self, *patterns: str) -> list[Path]:
+        """The files that match a pattern, in any case, from the first place that has some."""
+        matches = re.compile("|".join(map(fnmatch.translate, patterns)), re.IGNORECASE).match
+        for place in self.places:
+            with suppress(PermissionError), os.scandir(place) as entries:
+                if found := [Path(entry) for entry in entries if matches(entry.name) and entry.name[0] != "."]:
+                    return sorted(found)
+        return []
+
+    def missing(self, dataset: str, expected: str) -> UserError:
+        looked = f" in {', '.join(map(str, self.places))}" if self.places else ""
+        return UserError(f"Found none of {dataset}'s own files{looked}. Give {expected} with --annotations.")
+
+
+def is_json(path: Path) -> bool:
+    return path.suffix.lower() in (".json", ".zip")
+
+
+def is_manifest(path: Path) -> bool:
+    """No data set's own table has a column named just `video`."""
+    with reading(path):
+        path.stat()
+    suffix = path.suffix.lower()
+    return suffix in TABLE_SUFFIXES and suffix != ".json" and "video" in read_headings(path, ["video"])
+
+
+def load_json(path: Path) -> Any:
+    """A JSON file, or the only one in a zip archive."""
+    try:
+        if path.suffix.lower() != ".zip":
+            return json.loads(read_text(path))
+        with reading(path), zipfile.ZipFile(path) as archive:
+            names = [name for name in archive.namelist() if name.endswith(".json") and "__MACOSX" not in name]
+            if len(names) != 1:
+                raise file_error(path, f"the archive holds {len(names)} JSON files. Unpack it and give the right one.")
+            return json.loads(decode(archive.read(names[0]), path))
+    except (ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise file_error(path, f"the file is damaged ({error}). Download it again.") from None
+
+
+@contextmanager
+def expecting(path: Path, layout: str) -> Iterator[None]:
+    """Turns the errors of walking a structure that is not `layout` into a `UserError`."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise file_error(path, f"this is not {layout} ({cause}). Give the file as it was published.") from None
+
+
+def texts_by_video(annotations: Annotations) -> dict[str, list[Text]]:
+    """All of a small table's texts."""
+    texts: defaultdict[str, list[Text]] = defaultdict(list)
+    for position, (name, stamp) in enumerate(zip(annotations.rows["name"], annotations.rows["stamp"], strict=True)):
+        texts[name] += annotations.read(position) if stamp else []
+    return dict(texts)

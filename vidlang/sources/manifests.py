@@ -1,0 +1,56 @@
+"""Manifests: tables with a `video` column and, optionally, `text`, `start`, `end`, `split` and `kind`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+import pandas as pd
+
+from vidlang.errors import unknown
+from vidlang.sources.annotations import Annotations, from_table
+from vidlang.sources.names import PICTURE_SUFFIXES, has_suffix
+from vidlang.sources.records import KINDS, SPLITS
+from vidlang.sources.tables import Table, read_table
+
+COLUMNS = {
+    "video": ("video", "video_path", "path", "file", "filename", "file_name", "video_id", "videoid"),
+    "text": ("text", "caption", "captions", "sentence"),
+    "start": ("start", "start_time", "start_seconds"),
+    "end": ("end", "end_time", "end_seconds"),
+    "split": ("split", "subset"),
+    "kind": ("kind",),
+}
+SPLIT_SPELLINGS = {
+    **{split: split for split in ("", *SPLITS)},
+    **dict.fromkeys(("validation", "validate", "valid", "dev", "development"), "val"),
+    "training": "train",
+    "testing": "test",
+}
+_KIND_SPELLINGS = {"": "caption", **{kind + plural: kind for kind in KINDS for plural in ("", "s")}}
+
+
+def read_manifest(path: Path, skipped: Counter[str]) -> Annotations:
+    """Reads a manifest, or raises `UserError` with the line at fault."""
+    table = read_table(path, COLUMNS, required=["video"])
+    if (unnamed := table.rows["video"] == "").any():
+        raise table.error(unnamed.argmax(), "the row names no video. Fill in the video on every row.")
+    if (broken := table.rows["video"].str.contains("\0", regex=False)).any():
+        raise table.error(broken.argmax(), "the video's name holds a NUL character. Save the file again as UTF-8.")
+    for heading in table.unused:
+        skipped[f"manifest columns that are not used ({heading.strip()})"] += 1
+    rows = table.rows.assign(
+        split=_standard(table, "split", SPLIT_SPELLINGS), kind=_standard(table, "kind", _KIND_SPELLINGS)
+    )
+    pictures = has_suffix(rows["video"], PICTURE_SUFFIXES)
+    skipped["manifest rows that name pictures"] += int(pictures.sum())
+    return from_table(table._replace(rows=rows[~pictures]))
+
+
+def _standard(table: Table, column: str, spellings: Mapping[str, str]) -> pd.Series:
+    codes, values = pd.factorize(table.rows[column])
+    for code, value in enumerate(values):
+        if value.lower() not in spellings:
+            error = unknown(column, value, set(spellings.values()) - {""})
+            raise table.error(int((codes == code).argmax()), str(error))
+    standard = pd.array([spellings[value.lower()] for value in values], dtype="str")
+    return pd.Series(standard.take(codes), index=table.rows.index)

@@ -1,0 +1,65 @@
+"""Which subtitle file belongs to which video."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from vidlang.sources.languages import language_of, same_language
+from vidlang.sources.records import VIDEO_SUFFIXES
+from vidlang.sources.subtitles import SUBTITLE_SUFFIXES
+
+_FLAGS = ("forced", "sdh", "cc", "auto", "default", "orig", "und")
+_MAX_TAGS = 3
+
+
+class Sidecars:
+    """The best subtitle file for each video of one folder, chosen by name alone."""
+
+    def __init__(self, videos: Iterable[str], subtitles: Sequence[str], language: str | None) -> None:
+        self._language = language
+        self._best: dict[str, str | None] = {_stem(video): None for video in videos} if subtitles else {}
+        for name in subtitles:
+            if (base := self._base(name)) is not None:
+                self._best[base] = self._choose((base, self._best.get(base)), (base, name))
+
+    def of(self, video: str) -> str | None:
+        stem = _stem(video)
+        return self._choose((video, self._best.get(video)), (stem, self._best.get(stem)))
+
+    def _base(self, subtitle: str) -> str | None:
+        """The video's stem or full name that `subtitle` starts with, followed only by languages and flags."""
+        base = _stem(subtitle)
+        for _ in range(_MAX_TAGS + 1):
+            stem, dot, tag = base.rpartition(".")
+            if base in self._best or (stem in self._best and dot + tag.lower() in VIDEO_SUFFIXES):
+                return base
+            if not (language_of(tag) or tag.lower() in _FLAGS):
+                break
+            base = stem
+        return None
+
+    def _choose(self, *candidates: tuple[str, str | None]) -> str | None:
+        ranks = [
+            (rank, name) for base, name in candidates if name and (rank := _rank(name[len(base) :], self._language))
+        ]
+        return min(ranks, key=lambda ranked: ranked[0])[1] if ranks else None
+
+
+def language_rank(tag: str, wanted: str | None) -> tuple[int, bool, str] | None:
+    """Sorts language tags, best first; an empty tag is unlabelled text. None for one that must not be used."""
+    if wanted:
+        if tag and not same_language(tag, wanted):
+            return None
+        return (0 if tag else 1), tag.lower() != wanted.lower(), tag
+    return (0 if not tag else 1 if same_language(tag, "en") else 2 if tag.endswith("-orig") else 3), False, tag
+
+
+@lru_cache(maxsize=4096)
+def _rank(ending: str, wanted: str | None) -> tuple[object, ...] | None:
+    """Sorts endings such as `.en.forced.srt`, best first."""
+    *tags, extension = ending.lower().split(".")[1:]
+    language = language_rank(next((tag for tag in tags if tag not in _FLAGS), ""), wanted)
+    return language and ("forced" in tags, language, len(tags), SUBTITLE_SUFFIXES.index(f".{extension}"), ending)
+
+
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0] or name

@@ -1,0 +1,230 @@
+"""CSV, TSV, JSON Lines and Parquet files as tables of text."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vidlang.errors import UserError
+from vidlang.sources.textfiles import file_error, read_text, reading
+
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+PARQUET_SUFFIXES = (".parquet", ".pq")
+WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *JSON_SUFFIXES, *PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES)
+
+_SEPARATORS = ",;\t|"
+_HEADER_SEARCH_LINES = 30
+_CHUNK_ROWS = 50_000
+
+Columns = Mapping[str, Sequence[str]]  # each column's name, and the headings that stand for it, best first
+
+
+class Table(NamedTuple):
+    """`rows` is indexed by line number and has every column asked for, as trimmed text; absent cells are empty."""
+
+    path: Path
+    rows: pd.DataFrame
+    found: list[str]  # the columns that the file has
+    unused: list[str]  # the file's other headings
+
+    def error(self, position: int, message: str) -> UserError:
+        """The error for a fault in the row at `position`."""
+        return file_error(self.path, message, int(self.rows.index[position]))
+
+
+def read_table(path: Path, columns: Columns, required: Sequence[str] = ()) -> Table:
+    """Reads the named columns, whatever the separator, encoding and spelling of the headings. Skips empty rows."""
+    suffix = path.suffix.lower()
+    if suffix in WORKBOOK_SUFFIXES:
+        raise file_error(path, "workbooks cannot be read. Save the sheet as CSV.")
+    read = _read_parquet if suffix in PARQUET_SUFFIXES else _read_json if suffix in JSON_SUFFIXES else _read_csv
+    headings, rows = read(path, columns, required)
+    found = _find_columns(headings, columns)
+    _check_header(path, headings, columns, required)
+    rows = pd.DataFrame({name: _trimmed(rows[name]) if name in rows else "" for name in columns}, index=rows.index)
+    unused = [heading for n, heading in enumerate(headings) if heading.strip() and n not in found.values()]
+    return Table(path, rows[(rows != "").any(axis=1)], list(found), unused)
+
+
+def read_headings(path: Path, wanted: Sequence[str]) -> list[str]:
+    """Those of the `wanted` headings that a table has."""
+    columns = {heading: [heading] for heading in wanted}
+    if path.suffix.lower() in (*PARQUET_SUFFIXES, *JSON_SUFFIXES, *WORKBOOK_SUFFIXES):
+        return list(read_table(path, columns).found)
+    return list(_find_columns(_find_header(_lines(read_text(path)), columns, ",")[2], columns))
+
+
+def read_rows(path: Path) -> list[tuple[int, list[str]]]:
+    """The line number and cells of each row of a small CSV file that has no header."""
+    text = read_text(path)
+    separator = max(_SEPARATORS, key=text.count)
+    rows = ((line, [cell.strip() for cell in cells]) for line, cells in _records(path, _lines(text), separator))
+    return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def _trimmed(cells: pd.Series) -> pd.Series:
+    return cells.astype("str").fillna("").str.strip()
+
+
+def _key(heading: str) -> str:
+    """`Start Time (s)` as `start_time`. Other units stay in the key, so that they are not taken for seconds."""
+    heading = re.sub(r"[(\[](s|secs?|seconds|[hms:.]*:[hms:.]*)[)\]]", "", heading.lower())
+    return re.sub(r"[\W_]+", "_", heading).strip("_")
+
+
+def _find_columns(headings: Sequence[str], columns: Columns) -> dict[str, int]:
+    keys = [_key(heading) for heading in headings]
+    found = {name: [keys.index(alias) for alias in aliases if alias in keys] for name, aliases in columns.items()}
+    return {name: positions[0] for name, positions in found.items() if positions}
+
+
+def _check_header(path: Path, headings: Sequence[str], columns: Columns, required: Sequence[str]) -> None:
+    found = _find_columns(headings, columns)
+    for name in required:
+        if name not in found:
+            seen = ", ".join(repr(heading[:40]) for heading in headings[:12]) or "nothing"
+            heading = columns[name][0]
+            raise file_error(path, f"there is no {heading!r} column; the header has {seen}. Name a column {heading!r}.")
+    keys = [_key(heading) for heading in headings]
+    for position in found.values():
+        if keys.count(keys[position]) > 1:
+            raise file_error(path, f"two columns are named {keys[position]!r}. Rename or remove one.")
+
+
+def _frame(rows: Iterable[tuple[int, list[str | None]]], names: Sequence[str]) -> pd.DataFrame:
+    """Gathers numbered rows in chunks, because Python's strings take several times the memory of Arrow's."""
+    remaining = iter(rows)
+    chunks = []
+    while chunk := list(islice(remaining, _CHUNK_ROWS)):
+        lines, cells = zip(*chunk, strict=True)
+        chunks.append(pd.DataFrame(list(cells), index=list(lines), columns=names, dtype="str"))
+    return pd.concat(chunks) if chunks else pd.DataFrame(columns=names, dtype="str")
+
+
+def _lines(text: str) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline=None)  # StringIO takes 4 bytes each
+
+
+def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        remedy = "Put the whole cell in double quotes, and double the quotes inside it."
+        raise file_error(path, f"a quote is misplaced or never closed ({error}). {remedy}", line) from None
+
+
+def _read_csv(path: Path, columns: Columns, required: Sequence[str]) -> tuple[list[str], pd.DataFrame]:
+    lines = _lines(read_text(path))
+    skip, separator, headings = _find_header(lines, columns, "\t" if path.suffix.lower() == ".tsv" else ",")
+    _check_header(path, headings, columns, required)
+    found = _find_columns(headings, columns)
+    positions = list(found.values())
+    width = max((n + 1 for n, heading in enumerate(headings) if heading.strip()), default=0)
+    lines.seek(0)
+
+    def rows() -> Iterator[tuple[int, list[str | None]]]:
+        body = ("\n" if n <= skip else line.rstrip(" \n") + "\n" for n, line in enumerate(lines))
+        for line, cells in _records(path, body, separator):
+            if len(cells) > width and any(map(str.strip, cells[width:])):
+                cause = f"the row has {len(cells)} cells but the header names {width}"
+                raise file_error(path, f"{cause}. Put cells that hold {separator!r} in double quotes.", line)
+            if cells != headings:  # joined files repeat their header
+                cells += [""] * (width - len(cells))
+                yield line, [cells[position] for position in positions]
+
+    return headings, _frame(rows(), list(found))
+
+
+def _find_header(lines: Iterable[str], columns: Columns, usual: str) -> tuple[int, str, list[str]]:
+    """The line and separator that give the most known headings; titles and `sep=;` lines may stand above it."""
+    candidates = [
+        (number, separator, next(csv.reader([line[:50_000].rstrip(" \n")], delimiter=separator, skipinitialspace=True)))
+        for number, line in enumerate(islice(lines, _HEADER_SEARCH_LINES))
+        if line.strip()
+        for separator in usual + _SEPARATORS
+    ]
+    return max(candidates, key=lambda c: len(_find_columns(c[2], columns)), default=(0, usual, []))
+
+
+def _read_json(path: Path, columns: Columns, required: Sequence[str]) -> tuple[list[str], pd.DataFrame]:
+    headings: dict[str, None] = {}
+    layouts: dict[tuple[str, ...], list[str | None]] = {}
+
+    def rows() -> Iterator[tuple[int, list[str | None]]]:
+        for line, record in _json_records(path):
+            if not isinstance(record, dict):
+                raise file_error(path, 'this is not an object. Write one {"video": …, "text": …} per line.', line)
+            if (keys := tuple(record)) not in layouts:
+                found = _find_columns(keys, columns)
+                layouts[keys] = [keys[found[name]] if name in found else None for name in columns]
+                headings.update(dict.fromkeys(keys))
+            for cells in _spread([record.get(key) for key in layouts[keys]]):
+                if not all(cell is None or isinstance(cell, str) for cell in cells):
+                    raise file_error(path, "a value is neither text nor a number. Write plain values.", line)
+                yield line, cells
+
+    try:
+        frame = _frame(rows(), list(columns))
+    except UnicodeError:
+        raise file_error(path, "a \\u escape is half of a character. Write the file again as UTF-8.") from None
+    return list({_key(heading): heading for heading in headings}.values()), frame
+
+
+def _json_records(path: Path) -> Iterator[tuple[int, Any]]:
+    text = read_text(path)
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    position = match.end() if (match := re.match(r"\s*\[", text)) else 0  # one array of objects will do too
+    line, counted = 1, 0
+    between = re.compile(r"[\s,]*(?:\]\s*\Z)?")
+    while (gap := between.match(text, position)) and gap.end() < len(text):
+        line += text.count("\n", counted, gap.end())
+        counted = gap.end()
+        try:
+            record, position = decoder.raw_decode(text, counted)
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", "nested too deeply")
+            raise file_error(path, f"this is not valid JSON ({cause}). Write one object per line.", line) from None
+        yield line, record
+
+
+def _spread(cells: list[Any]) -> list[list[Any]]:
+    """A row whose cells are lists of one length (a video's captions, say) as one row for each item."""
+    lengths = {len(cell) for cell in cells if isinstance(cell, list)}
+    if len(lengths) != 1:
+        return [cells]
+    spread = [cell or [None] if isinstance(cell, list) else [cell] * max(*lengths, 1) for cell in cells]
+    return [list(row) for row in zip(*spread, strict=True)]
+
+
+def _read_parquet(path: Path, columns: Columns, required: Sequence[str]) -> tuple[list[str], pd.DataFrame]:
+    try:
+        with reading(path), path.open("rb") as stream:
+            file = pq.ParquetFile(stream)
+            headings = file.schema_arrow.names
+            _check_header(path, headings, columns, required)
+            found = _find_columns(headings, columns)
+            rows = file.read([headings[n] for n in found.values()]).to_pandas(
+                ignore_metadata=True, types_mapper=pd.ArrowDtype
+            )
+        rows.columns, rows.index = list(found), rows.index + 1
+        if lists := [name for name in found if hasattr(rows[name].dtype.pyarrow_dtype, "value_field")]:
+            rows = rows.explode(lists)
+        for name in found:
+            cells = rows[name].dt.total_seconds() if rows[name].dtype.kind == "m" else rows[name]
+            rows[name] = pd.array(pa.array(cells).cast(pa.large_string()), dtype="str")
+    except (pa.ArrowException, ValueError) as error:
+        raise file_error(path, f"this is not a Parquet table of plain values ({error}). Write it again.") from None
+    return headings, rows
