@@ -23,7 +23,7 @@ def write_video(
     muxer=None,
     setup=None,
 ):
-    """Encode uint8 RGB arrays and return the path.
+    """Encode uint8 RGB arrays (or PyAV frames) and return the path.
 
     `times` gives each frame's timestamp in seconds, in place of a constant rate. `options` go to the encoder and
     `muxer` to the container. `setup(container, stream)` runs before the first frame; it may add streams and return
@@ -32,20 +32,19 @@ def write_video(
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     codec = codec or ("libvpx-vp9" if path.suffix == ".webm" else "libx264")
-    frames = iter(frames)
+    frames = (f if isinstance(f, av.VideoFrame) else av.VideoFrame.from_ndarray(f, format="rgb24") for f in frames)
     first = next(frames)
     rate = Fraction(fps).limit_denominator(1001)
     time_base = 1 / rate if times is None else Fraction(1, 1000)
     ticks = itertools.count() if times is None else (round(time * 1000) for time in times)
     with av.open(f"file:{path}", "w", format=format, container_options=muxer or {}) as container:
         stream = container.add_stream(codec, rate=rate, options=_QUICK.get(codec, {}) | (options or {}))
-        stream.height, stream.width = first.shape[:2]
+        stream.height, stream.width = first.height, first.width
         stream.pix_fmt = pix_fmt
         stream.codec_context.time_base = time_base
         stream.codec_context.thread_count = 1
         others = list(setup(container, stream) or ()) if setup else []
-        for tick, image in zip(ticks, itertools.chain([first], frames), strict=False):
-            frame = image if isinstance(image, av.VideoFrame) else av.VideoFrame.from_ndarray(image, format="rgb24")
+        for tick, frame in zip(ticks, itertools.chain([first], frames), strict=False):
             frame.pts, frame.time_base = tick, time_base
             container.mux(stream.encode(frame))
             while others and others[0].pts * others[0].time_base <= tick * time_base:

@@ -53,7 +53,9 @@ class VideoFile:
         except av.FFmpegError:
             file.seek(4)
             if file.read(4) == b"ftyp":
-                raise UnreadableVideo(self.path, "the file is truncated or damaged: its MP4 index is missing") from None
+                raise UnreadableVideo(
+                    self.path, "the file is truncated or damaged: its MP4 index cannot be read"
+                ) from None
             raise UnreadableVideo(self.path, "is not a video, or is truncated or damaged at its start") from None
         return Container(self, stack.enter_context(demuxer), file, status.st_size)
 
@@ -114,6 +116,8 @@ class Container:
                     yield packet
         except av.FFmpegError:
             self.failed = True
+        except IndexError:
+            pass  # PyAV raises this after the last packet, if a stream appeared in mid-file
 
 
 def check_size(path: str, width: int, height: int) -> None:

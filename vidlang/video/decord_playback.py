@@ -12,7 +12,7 @@ from vidlang.video.playback import Playback, Shown
 from vidlang.video.records import UnreadableVideo
 
 _TIME_TOLERANCE_SECONDS = 0.01  # decord's timestamps are float32
-_PIXEL_TOLERANCE = 3.0  # mean, of 255
+_PIXEL_TOLERANCE = 4.0  # mean, of 255; the two round 10-bit pictures differently
 
 
 class DecordPlayback(Playback):
@@ -47,10 +47,10 @@ class DecordPlayback(Playback):
             raise self._refusal("its timestamps are wrong")
         position = 0
         for slot in slots.tolist():
-            if slot > position:
-                reader.skip_frames(slot - position)
-            image, position = reader.next().asnumpy(), slot + 1
-            self.source.pulse()
+            for _ in range(position, slot + 1):  # `skip_frames` seeks, and lands on wrong frames in AVI files
+                picture = reader.next()
+                self.source.pulse()
+            image, position = picture.asnumpy(), slot + 1
             if slot in expected and not _alike(image, expected[slot]):
                 raise self._refusal(f"its picture at {edges[slot]:.1f} s is wrong")
             yield Shown(av.VideoFrame.from_ndarray(image, format="rgb24"), float(edges[slot + 1]))

@@ -30,6 +30,10 @@ class _ShortcutFailed(Exception):
     """The decoder did something that the plan did not expect."""
 
 
+class _Disorder(_ShortcutFailed):
+    """Frames came out in another order than their timestamps give."""
+
+
 class Playback:
     """The frames of the `wanted` slots (a mask), and maybe others; `painter` draws them.
 
@@ -42,15 +46,16 @@ class Playback:
         self.painter = Painter(source.path, timeline.pixel_aspect)
 
     def __iter__(self) -> Iterator[Shown]:
-        if self.timeline.trusted and not self.timeline.damage:
+        trusted = self.timeline.trusted
+        if trusted and not self.timeline.damage:
             try:
                 with self.source.open() as container:
                     yield from self._planned(container)
                 return
-            except _ShortcutFailed:
-                pass
+            except _ShortcutFailed as failure:
+                trusted = not isinstance(failure, _Disorder)
         with self.source.open() as container:
-            yield from self._sequential(container)
+            yield from self._sequential(container, trusted)
 
     def _planned(self, container: Container) -> Iterator[Shown]:
         """Decode only what the wanted frames depend on, and check that exactly those come out, in order and whole."""
@@ -66,31 +71,41 @@ class Playback:
         sound_starts = {0}  # files also flag partial pictures as keyframes, as with periodic intra refresh
         previous = -1
         for frame in _planned_frames(container, needed, wanted | restarts, restarts):
-            if frame.is_corrupt or frame.pts is None or not 0 <= frame.pts < len(slots) or slots[frame.pts] <= previous:
+            if frame.is_corrupt or frame.pts is None or not 0 <= frame.pts < len(slots):
                 raise _ShortcutFailed
+            if slots[frame.pts] <= previous:
+                raise _Disorder
             previous = slots[frame.pts]
             if restarts[frame.pts] and frame.pict_type == PictureType.I:
                 sound_starts.add(frame.pts)
-            if slot is not None and previous >= slot:
-                if previous > slot or run_starts[frame.pts] not in sound_starts:
+            if previous == slot:  # once a frame is missed, the rest of the pass only shows whether it comes late
+                if run_starts[frame.pts] not in sound_starts:
                     raise _ShortcutFailed
                 check_size(self.source.path, frame.width, frame.height)
-                yield Shown(frame, float(edges[slot + 1]))
+                yield Shown(frame, float(edges[previous + 1]))
                 slot = next(due, None)
         if slot is not None:
             raise _ShortcutFailed
 
-    def _sequential(self, container: Container) -> Iterator[Shown]:
-        """Decode everything. A frame stays on screen until the next one that decodes."""
-        timeline, edges = self.timeline, self.timeline.edges
+    def _sequential(self, container: Container, trusted: bool) -> Iterator[Shown]:
+        """Decode everything. A frame stays on screen until the next one that decodes.
+
+        Unless the timestamps are `trusted`, frames fill the slots in turn, and their packets' places in the file only
+        correct the count after a loss.
+        """
+        slots, edges = self.timeline.slots, self.timeline.edges
+        if not trusted:
+            slots = np.cumsum(slots >= 0) - 1
         last_slot = len(edges) - 2
         one_frame_a_packet = container.video().codec_context.name in _SKIPPING
         held, slot = None, -1
         for frame in self._all_frames(container):
             check_size(self.source.path, frame.width, frame.height)
-            known = frame.pts is not None and 0 <= frame.pts < len(timeline.slots)
-            earliest = int(timeline.slots[frame.pts]) if known else 0
-            if not timeline.trusted and frame.pict_type == PictureType.B:
+            earliest = int(slots[frame.pts]) if frame.pts is not None and 0 <= frame.pts < len(slots) else slot + 1
+            if trusted and earliest <= slot:
+                self._note_damage(earliest)  # nothing else delays a frame past its time
+                continue
+            if not trusted and frame.pict_type == PictureType.B:
                 earliest -= MAX_REORDER
             previous, slot = slot, min(max(slot + 1, earliest), last_slot)
             silently_lost = one_frame_a_packet and slot - previous > 4 and edges[slot] - edges[previous + 1] > 1

@@ -6,7 +6,7 @@ import av
 from av.video.frame import PictureType
 
 from vidlang.video.container import Container
-from vidlang.video.timeline import ROUNDING_SECONDS
+from vidlang.video.timeline import MAX_REORDER, ROUNDING_SECONDS
 
 _INDEXED_FORMATS = ("mov", "matroska")  # they store presentation times, on a clock that never restarts
 _LEAD_SECONDS = (0, 1, 5)  # a seek can land after its target, as on the keyframe that follows an open group's B-frames
@@ -29,13 +29,20 @@ def seek_frame(container: Container, time: float) -> av.VideoFrame | None:
 
 
 def _play_until(container: Container, stream: av.VideoStream, target: float) -> av.VideoFrame | None:
-    """The last frame up to `target`, if a whole picture starts the run and time only moves forward in it."""
+    """The last frame up to `target`, unless the timestamps on the way give cause for doubt."""
+    packets, probes = itertools.tee(container.packets(stream))
+    stamps = [packet.pts for packet in itertools.islice(probes, MAX_REORDER + 2) if packet.pts is not None]
+    del probes  # or it would keep every later packet
+    if (stamps != sorted(stamps)) != stream.codec_context.has_b_frames:
+        return None
     held = None
-    for packet in itertools.chain(container.packets(stream), [None]):
+    for packet in itertools.chain(packets, [None]):
         for frame in stream.codec_context.decode(packet):
             if frame.pts is None or frame.is_corrupt:
                 return None
-            if frame.pict_type != PictureType.I if held is None else frame.time <= held.time:
+            if held is None and frame.pict_type != PictureType.I:
+                return None
+            if held is not None and frame.time <= held.time:
                 return None
             if frame.time > target:
                 return held

@@ -24,7 +24,7 @@ class Timeline:
     """A video's frames in display order. Slot `n` is on screen from `edges[n]` until `edges[n + 1]` seconds.
 
     `slots` and `keyframes` have an entry per packet, in file order; the slot is -1 if an edit list hides the frame.
-    Unless `trusted`, the timestamps do not tell the display order, and `slots` only counts the packets.
+    Unless `trusted`, the timestamps do not tell the display order, so a packet may have another's slot.
     """
 
     edges: np.ndarray
@@ -69,17 +69,17 @@ def scan(container: Container, subtitles: SubtitleTrack | None = None) -> Timeli
 
     order = np.argsort(stamps, kind="stable")
     slots = np.full(len(table), -1)
-    slots[shown] = np.argsort(order) if trusted else np.arange(len(order))
+    slots[shown] = np.argsort(order)
     start = stamps[order[0]] if container.start_seconds is None else container.start_seconds
     end = _end(container, stamps[order[-1]], durations[order[-1]], step)
-    if end <= start:
+    if end <= start or abs(stamps[order[0]] - start) < ROUNDING_SECONDS:
         start = stamps[order[0]]
-    edges = np.maximum(np.append(stamps[order], end) - start, 0)
+    edges = np.maximum(np.append(stamps[order], end) - start, 0).round(9)
     edges[0] = 0  # the first frame also covers the time by which the sound starts earlier
     if edges[-1] > MAX_SECONDS:
         reason = f"its timestamps span {edges[-1] / 3600:,.1f} hours, past the limit of {MAX_SECONDS // 3600}"
         raise UnreadableVideo(path, reason)
-    cues = subtitles.cues(start, edges[-1]) if subtitles else ()
+    cues = subtitles.cues(float(start), float(edges[-1])) if subtitles else ()
     reason = damage.reason(stamps - start, step, edges[-1])
     return Timeline(edges, slots, table[:, 3] > 0, trusted, stream.sample_aspect_ratio, reason, cues)
 

@@ -10,11 +10,10 @@ from av.subtitles.stream import SubtitleStream
 
 from vidlang.sources.languages import same_language
 from vidlang.sources.records import Cue
-from vidlang.sources.subtitles import plain_text
+from vidlang.sources.subtitles import MAX_CUES, plain_cues
 from vidlang.video.container import SPLICE_SECONDS, Container, VideoFile
 from vidlang.video.records import MAX_SECONDS, SAMPLE_RATE, UnreadableVideo
 
-MAX_CUES = 200_000
 _CHUNK_SAMPLES = 10 * SAMPLE_RATE
 _DRIFT_SECONDS = 0.05  # timestamps are rounded, so a smaller gap in the sound is not one
 
@@ -36,7 +35,7 @@ class SubtitleTrack:
         start, end = (float(ticks * packet.time_base) for ticks in (packet.pts, packet.pts + (packet.duration or 0)))
         for event in events:
             # FFmpeg turns every text format into an ASS event, whose ninth field is the text.
-            if text := plain_text(getattr(event, "ass", b"").decode(errors="replace").split(",", 8)[-1]):
+            if text := getattr(event, "ass", b"").decode(errors="replace").split(",", 8)[-1]:
                 self._cues.append(Cue(start, end, text))
         if len(self._cues) > MAX_CUES:
             raise UnreadableVideo(self._path, f"its subtitle track has more than the limit of {MAX_CUES:,} cues")
@@ -46,19 +45,19 @@ class SubtitleTrack:
         cues = sorted(Cue(start - origin, end - origin, text) for start, end, text in self._cues)
         following = [cue.start for cue in cues[1:]] + [duration]
         spans = ((cue, cue.end if cue.end > cue.start else end) for cue, end in zip(cues, following, strict=False))
-        return tuple(Cue(max(float(cue.start), 0.0), float(end), cue.text) for cue, end in spans if end > 0)
+        return tuple(plain_cues(Cue(cue.start, end, cue.text) for cue, end in spans if end > 0))
 
 
 def subtitle_track(container: Container, language: str | None) -> SubtitleTrack | None:
     """The text track in `language`, or one of no stated language. Without a language: the default, English or first."""
     streams = [s for s in container.demuxer.streams.subtitles if s.codec_context and s.codec_context.codec.text_sub]
     if language:
-        matching = [stream for stream in streams if same_language(stream.language or "und", language)]
+        matching = [stream for stream in streams if same_language(stream.language, language)]
         streams = matching or [stream for stream in streams if stream.language in (None, "und")]
 
     def preference(stream: SubtitleStream) -> tuple[bool, ...]:
         whole = Disposition.forced not in stream.disposition  # a forced track holds only the foreign lines
-        return whole, Disposition.default in stream.disposition, same_language(stream.language or "und", "en")
+        return whole, Disposition.default in stream.disposition, same_language(stream.language, "en")
 
     return SubtitleTrack(container.source.path, max(streams, key=preference)) if streams else None
 
