@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from vidlang.sources.records import Text
 from vidlang.sources.tables import Table
-from vidlang.sources.textfiles import reading
+from vidlang.sources.textfiles import INVISIBLE, reading
 from vidlang.sources.times import read_spans
 
 
@@ -58,7 +58,9 @@ def from_table(table: Table) -> Annotations:
     """One text for each row of a table that has `video`, `text`, `start`, `end`, `split` and `kind`."""
     starts, ends = read_spans(table)
     rows = table.rows
-    texts = pa.array(rows["text"].str.replace("[\\s\xa0]+", " ", regex=True))
+    texts = pa.array(
+        rows["text"].str.replace(INVISIBLE, "", regex=True).str.replace("[\\s\xa0]+", " ", regex=True).str.strip()
+    )
     codes, kinds = pd.factorize(rows["kind"])
     kind_names = list(kinds)
 

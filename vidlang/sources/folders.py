@@ -59,9 +59,8 @@ def find_files(root: Path, suffixes: Sequence[str], language: str | None, skippe
         for name in videos:
             used.add(sidecar := sidecars.of(name))
             yield _describe(folder, name, sidecar)
-        skipped["subtitle files without a video, or not the chosen language or format"] += len(subtitles) - len(
-            used - {None}
-        )
+        unused = len(subtitles) - len(used - {None})
+        skipped["subtitle files without a video, or not the chosen language or format"] += unused
 
 
 def named_files(locations: Iterable[str], language: str | None) -> Iterator[File]:
@@ -106,9 +105,9 @@ def _walk(root: Path, skipped: Counter[str]) -> Iterator[tuple[str, list[str]]]:
                 for entry in entries:
                     if entry.name.startswith("."):
                         skipped["hidden files and folders"] += 1
-                    elif entry.is_symlink():
-                        linked.append(entry.path + os.sep) if os.path.isdir(entry) else names.append(entry.name)
-                    elif entry.is_dir():
+                    elif entry.is_symlink() and os.path.isdir(entry):
+                        linked.append(entry.path + os.sep)
+                    elif entry.is_dir(follow_symlinks=False):
                         real.append(entry.path + os.sep)
                     else:
                         names.append(entry.name)

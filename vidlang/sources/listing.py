@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from vidlang.errors import UserError
 from vidlang.locations import printable, to_location, to_path
 from vidlang.sources.annotations import Annotations, annotation_rows
 from vidlang.sources.datasets import read_dataset
+from vidlang.sources.datasets.native import is_manifest
 from vidlang.sources.datasets.webdataset import read_shards
 from vidlang.sources.exclusions import excluded
 from vidlang.sources.folders import File, file_table, find_files, named_files
@@ -40,9 +42,11 @@ def read_source(source: str | Path, options: SourceOptions, suffixes: Sequence[s
         path.stat()
     root = path if path.is_dir() else path.parent
     suffix = "" if path.is_dir() else path.suffix.lower()
+    if options.dataset and suffix in (*TABLE_SUFFIXES, ".zip") and not is_manifest(path):
+        return read_source(root, replace(options, annotations=(str(path), *options.annotations)), suffixes)
     skipped: Counter[str] = Counter()
     if suffix == ".tar" or (options.dataset == "webdataset" and ".npy" not in suffixes):
-        files, shards = read_shards([path], options.language, skipped)
+        files, shards = read_shards([path], options, skipped)
         manifests = [read_manifest(file, skipped) for file in _absolute(options.annotations)]
         return _assemble(files, root, shards, manifests, options, skipped)
 
@@ -158,7 +162,9 @@ def _sidecar_layer(videos: pd.DataFrame, dataset: _Layer | None, root: Path, ski
     locations = videos["sidecar"][wanted].array
 
     def read(position: int) -> list[Text]:
-        return [Text(*cue, "narration") for cue in read_subtitles(to_path(locations[position]))]
+        if not (cues := read_subtitles(to_path(locations[position]))):
+            raise file_error(to_path(locations[position]), "there is no text in it. Replace or remove the file.")
+        return [Text(*cue, "narration") for cue in cues]
 
     rows = annotation_rows(locations, "", videos["sidecar_stamp"][wanted])
     return _Layer(Annotations(root, rows, read), np.flatnonzero(wanted))

@@ -26,6 +26,7 @@ SPLIT_SPELLINGS = {
     "training": "train",
     "testing": "test",
 }
+_NOT_A_VIDEO = r"(?:grand |sub)?totals?:?|```"
 _KIND_SPELLINGS = {"": "caption", **{kind + plural: kind for kind in KINDS for plural in ("", "s")}}
 
 
@@ -43,7 +44,9 @@ def read_manifest(path: Path, skipped: Counter[str]) -> Annotations:
     )
     pictures = has_suffix(rows["video"], PICTURE_SUFFIXES)
     skipped["manifest rows that name pictures"] += int(pictures.sum())
-    return from_table(table._replace(rows=rows[~pictures]))
+    furniture = (rows["text"] == "") & (rows["split"] == "") & rows["video"].str.fullmatch(_NOT_A_VIDEO, case=False)
+    skipped["manifest rows that are totals or code fences"] += int(furniture.sum())
+    return from_table(table._replace(rows=rows[~pictures & ~furniture]))
 
 
 def _standard(table: Table, column: str, spellings: Mapping[str, str]) -> pd.Series:

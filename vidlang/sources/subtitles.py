@@ -9,7 +9,7 @@ from pathlib import Path
 
 from vidlang.sources.records import Cue
 from vidlang.sources.rolling import Screen, phrases
-from vidlang.sources.textfiles import file_error, read_text, reading
+from vidlang.sources.textfiles import INVISIBLE, file_error, read_text, reading
 
 SUBTITLE_SUFFIXES = (".srt", ".vtt", ".ass", ".ssa", ".json3")  # in order of preference
 MAX_BYTES = 64 * 2**20
@@ -21,7 +21,6 @@ _MARKUP = re.compile(
     rf"|</?[a-zA-Z][^<>\n]*>|{_WORD_TIME.pattern}"
     r"|\{[^{}\\]*\\(?:[^{}]{0,500}\\)?p[1-9][^{}]{0,500}\}[^{]*"  # an ASS drawing
     r"|\{\\[^{}]*\}|\{/?[biu]\}"
-    r"|[\ufeff\u200b\u200e\u200f\u202a-\u202e\x00\x1a]"
 )
 _BREAK = re.compile(r"\n|\\[Nn]|<br ?/?>", re.IGNORECASE)
 _TIME = r"(-?(?:\d{1,4}:)?\d{1,4}:\d{1,2})(?:[.,:](\d{1,9}))?"
@@ -66,7 +65,7 @@ def plain_cues(cues: Iterable[Cue]) -> list[Cue]:
 
 def _plain_lines(markup: str) -> list[str]:
     lines = _MARKUP.sub("", _BREAK.sub("\n", markup)).replace("\\h", " ").split("\n")
-    return [" ".join(html.unescape(line).replace("\u200e", "").replace("\u200f", "").split()) for line in lines]
+    return [" ".join(re.sub(INVISIBLE, "", html.unescape(line)).split()) for line in lines]
 
 
 def _timed_blocks(text: str, path: str | Path) -> Iterator[Cue]:

@@ -16,6 +16,8 @@ _ENCODINGS = (
     *("iso8859-2", "koi8-r", "mac-roman", "cp850", "cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
 
+INVISIBLE = "\x1b\\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\ufeff\u200b\u200e\u200f\u202a-\u202e]"  # a pattern
+
 
 def read_text(path: str | Path) -> str:
     """The file's text, without a byte-order mark and with its line endings as they are."""

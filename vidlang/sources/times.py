@@ -45,6 +45,8 @@ def read_spans(table: Table) -> tuple[np.ndarray, np.ndarray]:
     refuse(np.isnan(seconds), "is not a time. Write seconds from zero (75.5) or minutes and seconds (1:15.5).")
     if other.any():
         refuse(_ambiguous(cells), "may have a decimal mark or a thousands mark. Write times as 1234.0 or 1.2340.")
+    unknown = ~plain & ~other & (cells != "").to_numpy()
+    refuse(unknown & np.roll(plain | other, count), "is not a time. Give both times, or neither for the whole video.")
     start, end = seconds[:count], seconds[count:]
     refuse((end < start) | np.isinf(start), "is after the end. Correct or swap the two.")
     return start, end

@@ -13,11 +13,12 @@ import pandas as pd
 
 from vidlang.locations import printable, split_member, to_member, to_path
 from vidlang.sources.annotations import Annotations, annotation_rows, stamp
-from vidlang.sources.datasets.native import NativeFiles, expecting
+from vidlang.sources.datasets.native import NativeFiles, expecting, is_manifest
 from vidlang.sources.folders import File, file_table, find_files
 from vidlang.sources.names import repeated, safe
 from vidlang.sources.records import VIDEO_SUFFIXES, Cue, SourceOptions, Text
 from vidlang.sources.sidecars import language_rank
+from vidlang.sources.splits import assign_splits
 from vidlang.sources.subtitles import plain_cues, plain_text
 from vidlang.sources.textfiles import decode, file_error, reading
 from vidlang.sources.times import parse_seconds
@@ -30,10 +31,12 @@ def read(files: NativeFiles, options: SourceOptions, skipped: Counter[str]) -> A
     paths = [*files.files, *files.folders] or files.find("*.tar")
     if not paths:
         raise files.missing("WebDataset", "the tar shards")
-    return read_shards(paths, options.language, skipped)[1]
+    return read_shards(paths, options, skipped)[1]
 
 
-def read_shards(paths: Sequence[Path], language: str | None, skipped: Counter[str]) -> tuple[pd.DataFrame, Annotations]:
+def read_shards(
+    paths: Sequence[Path], options: SourceOptions, skipped: Counter[str]
+) -> tuple[pd.DataFrame, Annotations]:
     """The table of the videos in these shards and folders of shards, with their ids; and their annotations."""
     shards = [shard for path in paths for shard in _shards(path, skipped)]
     if not shards:
@@ -54,15 +57,27 @@ def read_shards(paths: Sequence[Path], language: str | None, skipped: Counter[st
             found.append(Text(0.0, math.inf, caption, "caption"))
         if location := metadata[position]:
             with expecting(Path(location.partition(",,:")[2]), _LAYOUT):
-                found += [Text(*cue, "narration") for cue in _subtitles(json.loads(_read_member(location)), language)]
+                found += [
+                    Text(*cue, "narration") for cue in _subtitles(json.loads(_read_member(location)), options.language)
+                ]
         return found
 
     stamps = [
-        stamp(caption, meta, mtime_ns, language) if caption or meta else 0
+        stamp(caption, meta, mtime_ns, options.language) if caption or meta else 0
         for caption, meta, mtime_ns in zip(captions, metadata, files["mtime_ns"], strict=True)
     ]
-    annotations = Annotations(shards[0], annotation_rows(ids.array, "", stamps), texts)
+    splits = "" if any(is_manifest(Path(path)) for path in options.annotations) else _clip_splits(ids)
+    annotations = Annotations(shards[0], annotation_rows(ids.array, splits, stamps), texts)
     return files[list(File._fields)].assign(id=ids), annotations
+
+
+def _clip_splits(keys: pd.Series) -> list[str] | str:
+    """Clips, keyed `<video>_<clip>`, share their video's split, or tests would show footage seen in training."""
+    if not keys.str.fullmatch(r"\d+_\d+").all():
+        return ""
+    codes, videos = pd.factorize(keys.str.replace(r"_\d+", "", regex=True))
+    splits = assign_splits(videos, [""] * len(videos))
+    return [splits[code] for code in codes]
 
 
 def _shards(path: Path, skipped: Counter[str]) -> list[Path]:
