@@ -185,6 +185,29 @@ def test_swapped_timestamps_leave_the_order_to_the_decoder(tmp_path, options):
     assert numbers(path, 10) == list(range(40))
 
 
+def test_equal_timestamps_give_way_to_the_frame_rate(tmp_path):
+    def zero(number, packet):
+        packet.pts = packet.dts = 0
+        return packet
+
+    path = remux(clip(tmp_path / "good.mkv", options=NO_B_FRAMES), tmp_path / "bad.mkv", zero)
+    assert numbers(path, 1) == [5, 15, 25, 35]
+
+
+def test_a_copy_that_starts_inside_an_open_group(tmp_path):
+    whole = clip(tmp_path / "whole.mp4", 60, options={"x264-params": "keyint=15:scenecut=0:b-adapt=0:open-gop=1"})
+    with av.open(str(whole)) as container:
+        cut = [number for number, packet in enumerate(container.demux()) if packet.is_keyframe][1]
+    path = remux(whole, tmp_path / "cut.mkv", lambda number, packet: packet if number >= cut else None)
+    assert cut < 15  # so it holds frames that are shown before the keyframe and cannot be decoded
+    assert numbers(path, 10)[-45:] == list(range(15, 60))
+
+
+def test_an_avi_that_repeats_frames_with_empty_chunks(tmp_path):
+    path = clip(tmp_path / "a.avi", 4, times=[0, 0.1, 5, 5.1], options=NO_B_FRAMES)
+    assert numbers(path, 1) == [1] * 5
+
+
 @pytest.mark.parametrize("options", [B_FRAMES, NO_B_FRAMES])
 def test_concatenated_transport_streams_play_in_turn(tmp_path, options):
     parts = [

@@ -8,7 +8,6 @@ import os
 import pickle
 import queue
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -46,23 +45,24 @@ class _Replies:
             self.send("pulse")
 
 
-def _listen(requests: queue.SimpleQueue) -> None:
+def _listen(pipe: BinaryIO, requests: queue.SimpleQueue) -> None:
     """Standard input closes when the parent ends, however it ends. This thread then exits even if decoding is stuck."""
     try:
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+            requests.put(pickle.load(pipe))
     finally:
         os._exit(0)
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    replies = _Replies(os.fdopen(os.dup(1), "wb"))
-    silence = os.open(os.devnull, os.O_WRONLY)
-    os.dup2(silence, 1)
-    os.dup2(silence, 2)
+    # The pipes move to descriptors of their own, where no library's noise can reach them.
+    pipe, replies = os.fdopen(os.dup(0), "rb"), _Replies(os.fdopen(os.dup(1), "wb"))
+    silence = os.open(os.devnull, os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(silence, descriptor)
     requests: queue.SimpleQueue = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    threading.Thread(target=_listen, args=(pipe, requests), daemon=True).start()
     replies.send("ready")
     while True:
         function, path, arguments = requests.get()

@@ -70,6 +70,8 @@ class Damage:
     def _bytes_lost_before(self, frame: int) -> bool:
         if self._container.format == "mpegts":
             return not self._in_sync(self._positions[frame - 1], self._positions[frame])
+        if self._container.format == "avi":
+            return False  # its clock counts chunks, so only empty ones, which repeat a frame, make it jump
         has_alpha = "alpha_mode" in map(str.lower, self._video.metadata)  # which is stored between the packets
         return not has_alpha and frame in self._holes
 

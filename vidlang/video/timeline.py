@@ -100,16 +100,17 @@ def _timestamps(
     if np.isnan(stamps).any():
         stamps = _filled(dts, step)
         stamps += (0 if np.isnan(pts).all() else np.nanmin(pts[:MAX_REORDER], initial=stamps[0] + 1)) - stamps[0]
+    elif not len(gaps):  # every frame has the same timestamp
+        return stamps + np.arange(len(stamps)) * step, step, not reorders
 
     if container.may_splice:
         shifts = _splices(_filled(dts, step), step)
     else:
         shifts = _false_jumps(stamps, step, MAX_REORDER + 1 if reorders else 1)
     stamps = stamps + shifts
-    distinct = len(np.unique(stamps)) == len(stamps)
     reordered = bool((np.diff(stamps) < 0).any())
     repaired = shifts.any() and not container.may_splice
-    return stamps, step, distinct and reordered == reorders and not (repaired or (counted and reorders))
+    return stamps, step, reordered == reorders and not (repaired or (counted and reorders))
 
 
 def _filled(stamps: np.ndarray, step: float) -> np.ndarray:
