@@ -1,0 +1,201 @@
+"""A corpus on disk. docs/corpus.md describes the format."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from vidlang.corpus import catalog
+from vidlang.corpus.shards import Shards, to_matrix
+from vidlang.corpus.store import Store
+from vidlang.errors import UserError, unknown
+from vidlang.features.cards import Card
+from vidlang.features.rows import Rows
+from vidlang.sources.records import SPLITS, Text
+
+FORMAT_VERSION = 1
+MARKER = "vidlang.json"
+TEXTS = "texts"
+
+StrPath = str | PathLike[str]
+
+
+def features_folder(card: Card) -> str:
+    return f"features/{card.name}/{card.fingerprint}"
+
+
+def text_columns(texts: list[Text]) -> dict[str, Any]:
+    return {
+        "start": np.array([text.start for text in texts], np.float64),
+        "end": np.array([text.end for text in texts], np.float64),
+        "text": [text.text for text in texts],
+        "kind": [text.kind for text in texts],
+    }
+
+
+@contextmanager
+def exclusive(lock_file: Path, what: str) -> Iterator[None]:
+    """Hold a lock that the system releases when its holder dies."""
+    lock = filelock.FileLock(lock_file, blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise UserError(f"Another vidlang run is {what}. Wait for it to finish, then run this again.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _not_a_corpus(path: StrPath) -> UserError:
+    return UserError(f"{path} is not a corpus. Make one with `vidlang extract SOURCE --out {path}`.")
+
+
+class Corpus:
+    """A view of a corpus. It reads each index once; open the corpus again to see later writes.
+
+    `videos` is the catalog, by id. `cards` and `sources` say how the corpus was made.
+    """
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = Path(path).expanduser().resolve()
+        if not (self.path / MARKER).is_file():
+            raise _not_a_corpus(path)
+        self.store = Store(self.path)
+        self.videos = catalog.empty()
+        self.cards: dict[str, Card] = {}
+        self.sources: dict[str, dict[str, Any]] = {}
+        self._shards: dict[str, Shards] = {}
+        self._entries: dict[str, pd.DataFrame] = {}
+        self._about = None
+        if newest := self.store.newest("catalog"):
+            name, self._about = newest
+            if self._about["format"] > FORMAT_VERSION:
+                raise UserError(f"{path} has format {self._about['format']}, from a newer vidlang. Upgrade vidlang.")
+            with self.store.open(name) as file:
+                self.videos = file.read().to_pandas().set_index("id")
+            self.cards = {name: Card.parse(card, path) for name, card in self._about["extractors"].items()}
+            self.sources = json.loads(json.dumps(self._about["sources"]))
+
+    @classmethod
+    @contextmanager
+    def changing(cls, path: StrPath, create: bool = False) -> Iterator["Corpus"]:
+        """The corpus at `path`, for one writer at a time."""
+        folder = Path(path).expanduser()
+        marker = folder / MARKER
+        if not create and not marker.is_file():
+            raise _not_a_corpus(path)
+        folder.mkdir(parents=True, exist_ok=True)
+        if not marker.exists() and any(not entry.name.startswith((".", "lost+found")) for entry in folder.iterdir()):
+            raise UserError(f"{path} holds other files and is not a corpus. Give a new or empty folder.")
+        with exclusive(folder / ".lock", f"changing {path}"):
+            if not marker.exists() or not marker.stat().st_size:
+                marker.write_text(json.dumps({"kind": "vidlang corpus"}) + "\n")
+            yield cls(folder)
+
+    def save(self, videos: pd.DataFrame) -> None:
+        """Store the catalog, `cards` and `sources` if any has changed."""
+        cards = {name: card.model_dump(mode="json", exclude_defaults=True) for name, card in self.cards.items()}
+        about = json.loads(json.dumps({"format": FORMAT_VERSION, "extractors": cards, "sources": self.sources}))
+        if about != self._about or not videos.equals(self.videos):
+            self.store.replace("catalog", pa.Table.from_pandas(videos.reset_index(), catalog.SCHEMA), about)
+        self.videos, self._about = videos, about
+
+    def refresh(self) -> None:
+        """Forget the indexes, so that later reads see what has been written since."""
+        self._shards, self._entries = {}, {}
+        for name in ("text_entries", "readable", "splits"):
+            self.__dict__.pop(name, None)
+
+    def card(self, extractor: str) -> Card:
+        if extractor not in self.cards:
+            raise UserError(
+                f"{self.path} has no {extractor!r} features (it has: {', '.join(self.cards) or 'none'}). "
+                f"Add them with `vidlang extract SOURCE --out {self.path} --extractors {extractor}`."
+            )
+        return self.cards[extractor]
+
+    def shards(self, folder: str) -> Shards:
+        return self._shards.setdefault(folder, Shards(self.store, folder))
+
+    def entries(self, extractor: str) -> pd.DataFrame:
+        """An extractor's current entries by video id, failures included."""
+        if extractor not in self._entries:
+            shards = Shards(self.store, features_folder(self.card(extractor)))
+            self._entries[extractor] = shards.current(self.videos["stamp"]).sort_index()
+        return self._entries[extractor]
+
+    def extracted(self, extractor: str, split: str | None = None) -> pd.DataFrame:
+        """The entries that have rows, sorted by video id."""
+        entries = self.entries(extractor)
+        entries = entries[entries["rows"] > 0]
+        if split is None:
+            return entries
+        if split not in SPLITS:
+            raise unknown("split", split, SPLITS)
+        return entries[self.splits.reindex(entries.index) == split]
+
+    def versions(self, extractor: str, split: str | None = None) -> pd.Series:
+        """For each extracted video, a stamp that changes when its rows do. What is made from rows records it."""
+        entries = self.extracted(extractor, split)
+        return entries["stamp"] + "|" + entries["origin"] + "|" + entries["rows"].astype("str")
+
+    @cached_property
+    def text_entries(self) -> pd.DataFrame:
+        return Shards(self.store, TEXTS).current(self.videos["text_stamp"])
+
+    @cached_property
+    def readable(self) -> pd.Index:
+        """The videos that have rows from any extractor."""
+        found = np.zeros(len(self.videos), bool)
+        for name in self.cards:
+            found |= self.extracted(name).index.get_indexer(self.videos.index) >= 0
+        return self.videos.index[found]
+
+    @cached_property
+    def splits(self) -> pd.Series:
+        """The stored splits. Videos of an unfinished extraction have provisional ones."""
+        return catalog.settled_splits(
+            self.videos, self.readable, self.text_entries.index[self.text_entries["rows"] > 0]
+        )
+
+    def read_rows(self, extractor: str, ids: Iterable[str]) -> Iterator[tuple[str, Rows]]:
+        """The rows of those videos, in storage order."""
+        entries = self.entries(extractor).loc[list(ids)]
+        for video, table in self.shards(features_folder(self.card(extractor))).read(entries):
+            yield video, Rows(table["start"].to_numpy(), table["end"].to_numpy(), to_matrix(table["vector"]))
+
+    def read_texts(self, ids: Iterable[str]) -> Iterator[tuple[str, list[Text]]]:
+        """The texts of those of the videos that have any, in storage order."""
+        found = self.text_entries.index.get_indexer(list(ids))
+        for video, table in self.shards(TEXTS).read(self.text_entries.iloc[found[found >= 0]]):
+            yield video, list(map(Text, *(table[name].to_pylist() for name in Text._fields)))
+
+    def rows(self, video_id: str, extractor: str) -> Rows:
+        """A video's float16 rows with their times."""
+        entries = self.entries(extractor)
+        if video_id not in self.videos.index:
+            raise UserError(f"{self.path} has no video {video_id!r}. Its ids look like {list(self.videos.index[:3])}.")
+        if video_id not in entries.index or entries.at[video_id, "error"]:
+            why = entries.at[video_id, "error"] if video_id in entries.index else "it has not been extracted"
+            raise UserError(f"The video {video_id!r} has no {extractor} rows: {why}")
+        return next(self.read_rows(extractor, [video_id]))[1]
+
+    def features(self, video_id: str, extractor: str) -> np.ndarray:
+        """float32 [rows, width]."""
+        return self.rows(video_id, extractor).vectors.astype(np.float32)
+
+    def texts(self, video_id: str) -> list[Text]:
+        return next((texts for _, texts in self.read_texts([video_id])), [])
+
+
+def open_corpus(path: StrPath) -> Corpus:
+    return Corpus(path)

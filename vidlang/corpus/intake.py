@@ -1,0 +1,80 @@
+"""Bringing a source's videos and texts into the catalog."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from vidlang.corpus import catalog
+from vidlang.corpus.corpus import MARKER, TEXTS, Corpus, StrPath, text_columns
+from vidlang.corpus.shards import Entry
+from vidlang.locations import to_location
+from vidlang.progress import bar
+from vidlang.sources.records import Listing, SourceOptions
+
+
+def source_key(source: StrPath) -> str:
+    return to_location(str(Path(source).expanduser().resolve()))
+
+
+def remembered(out: StrPath, source: StrPath) -> dict[str, Any]:
+    """What the corpus at `out`, if there is one, has on record for `source`."""
+    exists = (Path(out).expanduser() / MARKER).is_file()
+    return Corpus(out).sources.get(source_key(source), {}) if exists else {}
+
+
+def source_options(record: dict[str, Any], **given: Any) -> SourceOptions:
+    """The options given now. Each one that is None stays as in the source's `record`, and an empty one is cleared."""
+    values = record.get("options", {}) | {name: value or None for name, value in given.items() if value is not None}
+    options = SourceOptions(**values)
+    absolute = {
+        name: [str(Path(file).expanduser().absolute()) for file in getattr(options, name) if file]
+        for name in ("annotations", "exclude")
+    }
+    return SourceOptions(**dataclasses.asdict(options) | absolute)
+
+
+def take_in(
+    corpus: Corpus, listing: Listing, source: StrPath, options: SourceOptions, speech: str | None, **record: Any
+) -> pd.DataFrame:
+    """Update the catalog and store new texts. `speech` is None for feature files. Returns the listing by corpus id."""
+    key = source_key(source)
+    ids = listing.videos["id"] if speech is None else catalog.corpus_ids(corpus.videos, listing.videos, key)
+    listed = listing.videos.set_index(pd.Index(ids, name=None))
+    if speech is None:
+        videos = catalog.with_imports(corpus.videos, listed, key)
+    else:
+        videos = catalog.with_files(corpus.videos, listed, key, speech)
+    _store_texts(corpus, listing, listed, videos)
+    corpus.sources[key] = {"options": dataclasses.asdict(options), "skipped": dict(listing.skipped), **record}
+    corpus.save(videos)
+    corpus.refresh()
+    return listed
+
+
+def _store_texts(corpus: Corpus, listing: Listing, listed: pd.DataFrame, videos: pd.DataFrame) -> None:
+    rows = videos.loc[listed.index, ["stamp", "text_stamp"]]
+    wanted = listed[(listed["text_stamp"] != "") & (listed["text_stamp"] == rows["text_stamp"]) & (rows["stamp"] != "")]
+    shards = corpus.shards(TEXTS)
+    stored = shards.current(wanted["text_stamp"])
+    # Texts that could not be read are tried each time, since the cause may lie outside the file.
+    todo = wanted[stored.index[stored["error"] == ""].get_indexer(wanted.index) < 0]
+    if todo.empty:
+        return
+    places = pd.Index(todo["id"])
+    ids, stamps = todo.index.tolist(), todo["text_stamp"].tolist()
+    problems = stored.loc[stored["error"] != "", "error"].to_dict()
+    writer = shards.writer()
+    with bar("text", len(todo), "videos") as progress:
+        for found in listing.texts(places.tolist()):
+            place = places.get_loc(found.video)
+            if problems.get(ids[place]) != found.problem:
+                writer.add(Entry(ids[place], stamps[place], error=found.problem), text_columns(found.texts))
+            progress.update()
+    writer.flush()
+
+
+def settle(corpus: Corpus) -> None:
+    """Store the splits, now that it is known which videos have rows and text."""
+    corpus.save(corpus.videos.assign(split=corpus.splits))

@@ -1,0 +1,116 @@
+"""What is left to extract, and the worker that does it. Plain Python, which Ray calls."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from vidlang.corpus.catalog import SPEECH
+from vidlang.corpus.corpus import TEXTS, Corpus, features_folder, text_columns
+from vidlang.corpus.shards import Entry, ShardWriter
+from vidlang.corpus.store import Store
+from vidlang.features.cards import Card
+from vidlang.features.extraction import Extracted, Extractors
+from vidlang.locations import to_path
+from vidlang.sources.records import Text
+from vidlang.video.isolated import Decoder
+from vidlang.video.records import UnreadableVideo
+
+FLUSH_SECONDS = 20  # a killed run loses at most this much finished work per worker
+TASK_VIDEOS = 64
+TASK_BYTES = 2 << 30
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
+    corpus: Path
+    cards: tuple[Card, ...]
+    language: str | None = None
+    decoder: str = "pyav"
+
+
+class Progress(NamedTuple):
+    """Work done since the last report: bytes of files, seconds of video, whole videos."""
+
+    size: float
+    seconds: float
+    videos: int
+
+
+def plan(corpus: Corpus, ids: pd.Index, cards: Sequence[Card], retry_failed: bool) -> pd.DataFrame:
+    """A job for each of those videos that lacks something, largest first.
+
+    Bit i of `cards` asks for `cards[i]`, and a `text_stamp` for the cues that the file itself yields.
+    """
+
+    def lacks(entries: pd.DataFrame) -> np.ndarray:
+        again = entries["transient"] | (retry_failed & ((entries["error"] != "") | (entries["partial"] != "")))
+        return entries.index[~again].get_indexer(ids) < 0
+
+    jobs = corpus.videos.loc[ids, ["path", "size", "stamp", "text_stamp"]]
+    jobs["cards"] = sum(lacks(corpus.entries(card.name)).astype(np.int64) << i for i, card in enumerate(cards))
+    speech = jobs["text_stamp"].str.startswith(SPEECH) & lacks(corpus.text_entries)
+    jobs["text_stamp"] = jobs["text_stamp"].where(speech, "")
+    jobs = jobs[(jobs["cards"] > 0) | speech]
+    return jobs.rename_axis("id").reset_index().sort_values("size", ascending=False, kind="stable")
+
+
+def tasks(jobs: pd.DataFrame, workers: int) -> list[pa.Table]:
+    """Jobs in groups that shrink towards the end, so that shards are large and yet all workers finish together."""
+    table = pa.Table.from_pandas(jobs, preserve_index=False).replace_schema_metadata()
+    done = np.concatenate([[0], np.cumsum(jobs["size"].to_numpy())])
+    groups, start = [], 0
+    while start < len(jobs):
+        budget = min(TASK_BYTES, int(done[-1] - done[start]) // (3 * workers))
+        fits = int(np.searchsorted(done, done[start] + budget, side="right")) - 1 - start
+        groups.append(table.slice(start, min(max(fits, 1), TASK_VIDEOS)))
+        start += len(groups[-1])
+    return groups
+
+
+class Worker:
+    """Decodes, encodes and stores videos. A video that cannot be read is stored as a failure."""
+
+    def __init__(self, settings: WorkerSettings, device: str, threads: int) -> None:
+        self._settings = settings
+        self._extractors = Extractors(device, threads)
+        self.decoder = Decoder(settings.decoder, threads)
+
+    def run(self, task: pa.Table) -> Iterator[Progress]:
+        store = Store(self._settings.corpus)
+        writers = {name: ShardWriter(store, name) for name in [TEXTS, *map(features_folder, self._settings.cards)]}
+        flushed = time.monotonic()
+        for number, job in enumerate(task.to_pylist(), 1):
+            yield from self._video(job, writers)
+            if number == len(task) or time.monotonic() - flushed > FLUSH_SECONDS:
+                for writer in writers.values():
+                    writer.flush()
+                flushed = time.monotonic()
+
+    def _video(self, job: dict[str, Any], writers: dict[str, ShardWriter]) -> Iterator[Progress]:
+        cards = [card for i, card in enumerate(self._settings.cards) if job["cards"] >> i & 1]
+        entry = Entry(job["id"], job["stamp"])
+        share = seconds = 0.0
+        result = None
+        try:
+            for step in self._extractors.extract(self.decoder, to_path(job["path"]), cards, self._settings.language):
+                if isinstance(step, Extracted):
+                    result = step
+                    entry = entry._replace(duration=step.summary.duration, partial=step.summary.partial)
+                else:
+                    yield Progress((step.share - share) * job["size"], step.seconds - seconds, 0)
+                    share, seconds = step.share, step.seconds
+        except UnreadableVideo as error:
+            entry = entry._replace(error=error.reason, transient=error.transient)
+        for card in cards:
+            rows = result.rows[card.name] if result else None
+            writers[features_folder(card)].add(entry, rows.columns() if rows else None)
+        if job["text_stamp"]:
+            texts = [Text(*cue, "narration") for cue in result.summary.cues] if result else []
+            writers[TEXTS].add(entry._replace(stamp=job["text_stamp"]), text_columns(texts))
+        yield Progress((1 - share) * job["size"], 0, 1)

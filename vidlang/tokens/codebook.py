@@ -1,0 +1,158 @@
+"""A corpus's codebooks and tokens."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from vidlang.batching import batches
+from vidlang.corpus.corpus import Corpus
+from vidlang.corpus.shards import Entry, Shards, to_column, to_matrix
+from vidlang.errors import UserError
+from vidlang.progress import bar
+from vidlang.settings import Settings, digest
+from vidlang.tokens import tree
+
+MAX_VOCABULARY = 1_000_000
+_ASSIGN_ROWS = 32_768
+
+
+class TokenSettings(Settings):
+    branches: Annotated[int, Field(ge=2)] = 12
+    levels: Annotated[int, Field(ge=1, le=20)] = 4
+    sample_rows: PositiveInt = 250_000
+    seed: NonNegativeInt = 0
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """The newest tree for an extractor's present rows. `about` is its file's footer."""
+
+    corpus: Corpus
+    extractor: str
+    file: str
+    about: dict[str, Any]
+
+    @cached_property
+    def tree(self) -> tree.Tree:
+        with self.corpus.store.open(self.file) as file:
+            table = file.read()
+        centroids, levels = to_matrix(table["centroid"]), table["level"].to_numpy()
+        return tree.Tree(self.about["branches"], tuple(centroids[levels == i] for i in range(self.about["levels"])))
+
+    @property
+    def shards(self) -> Shards:
+        return self.corpus.shards(f"tokens/{self.extractor}/{Path(self.file).stem}")
+
+    @property
+    def stamps(self) -> pd.Series:
+        return self.corpus.versions(self.extractor)
+
+    @property
+    def entries(self) -> pd.DataFrame:
+        return self.shards.current(self.stamps)
+
+    def read(self, ids: Iterable[str]) -> Iterator[tuple[str, pa.Table]]:
+        """Those videos' `start`, `end` and `token` columns."""
+        return self.shards.read(self.shards.current(self.stamps.loc[list(ids)]))
+
+    def summary(self) -> dict[str, int]:
+        entries = self.entries
+        return {
+            **{name: self.about[name] for name in ("branches", "levels", "fitted_rows")},
+            "vocabulary": self.about["branches"] ** self.about["levels"],
+            "rows": int(entries["rows"].sum()),
+            "pending": len(self.stamps) - len(entries),
+        }
+
+
+def codebook_folder(corpus: Corpus, extractor: str) -> str:
+    return f"codebooks/{extractor}/{corpus.card(extractor).fingerprint}"
+
+
+def find_codebook(corpus: Corpus, extractor: str) -> Codebook | None:
+    newest = corpus.store.newest(codebook_folder(corpus, extractor))
+    return Codebook(corpus, extractor, *newest) if newest else None
+
+
+def tokenize_rows(corpus: Corpus, extractor: str, changes: dict[str, int], refit: bool) -> Codebook | None:
+    """Fit a tree if need be, and assign the missing tokens. None if there is neither a tree nor a training row."""
+    codebook = find_codebook(corpus, extractor)
+    settings = TokenSettings.parse((codebook.about["settings"] if codebook else {}) | changes, "tokenize")
+    if settings.branches**settings.levels > MAX_VOCABULARY:
+        raise UserError(f"A tree may have {MAX_VOCABULARY:,} leaves at most. Ask for fewer branches or levels.")
+    train = corpus.extracted(extractor, "train")
+    if not train.empty and (refit or not codebook or _outdated(codebook, settings, train)):
+        codebook = _fit(corpus, extractor, settings, train)
+    if codebook:
+        _assign(codebook)
+    return codebook
+
+
+def _outdated(codebook: Codebook, settings: TokenSettings, train: pd.DataFrame) -> bool:
+    """A tree stays, so that tokens keep their meaning, until its sample could double or no longer stands."""
+    about = codebook.about
+    rows = min(int(train["rows"].sum()), settings.sample_rows)
+    return (
+        about["settings"] != settings.model_dump()
+        or rows >= 2 * about["fitted_rows"]
+        or about["sample"] != _sample_stamp(codebook.corpus, codebook.extractor, about["videos"])
+    )
+
+
+def _sample_stamp(corpus: Corpus, extractor: str, ids: list[str]) -> str:
+    return digest(corpus.versions(extractor, "train").reindex(ids, fill_value="").tolist())
+
+
+def _fit(corpus: Corpus, extractor: str, settings: TokenSettings, train: pd.DataFrame) -> Codebook:
+    starts = np.concatenate([[0], np.cumsum(train["rows"].to_numpy())])
+    size = min(int(starts[-1]), settings.sample_rows)
+    chosen = np.sort(np.random.default_rng(settings.seed).choice(starts[-1], size, replace=False))
+    bounds = np.searchsorted(chosen, starts)
+    used = train[np.diff(bounds) > 0]
+    sample = np.empty((size, corpus.card(extractor).width), np.float16)
+    with bar(f"sample {extractor}", len(used), "videos") as progress:
+        for video, rows in corpus.read_rows(extractor, used.index):
+            i = train.index.get_loc(video)
+            sample[bounds[i] : bounds[i + 1]] = rows.vectors[chosen[bounds[i] : bounds[i + 1]] - starts[i]]
+            progress.update()
+    branches, levels = tree.shape_for(size, settings.branches, settings.levels)
+    with bar(f"k-means {extractor}", size * levels, "rows") as progress:
+        fitted = tree.fit(sample, branches, levels, settings.seed, progress.update)
+    table = pa.table(
+        {
+            "level": np.repeat(np.arange(levels), [len(level) for level in fitted.centroids]),
+            "centroid": to_column(np.concatenate(fitted.centroids)),
+        }
+    )
+    about = {
+        "settings": settings.model_dump(),
+        "branches": branches,
+        "levels": levels,
+        "fitted_rows": size,
+        "videos": used.index.tolist(),
+        "sample": _sample_stamp(corpus, extractor, used.index.tolist()),
+    }
+    return Codebook(corpus, extractor, corpus.store.replace(codebook_folder(corpus, extractor), table, about), about)
+
+
+def _assign(codebook: Codebook) -> None:
+    stamps = codebook.stamps
+    todo = stamps.index[codebook.entries.index.get_indexer(stamps.index) < 0]
+    writer = codebook.shards.writer()
+    with bar(f"tokens {codebook.extractor}", len(todo), "videos") as progress:
+        videos = codebook.corpus.read_rows(codebook.extractor, todo)
+        for group in batches(videos, lambda video: len(video[1].start), _ASSIGN_ROWS):
+            tokens = codebook.tree.assign(np.concatenate([rows.vectors for _, rows in group]))
+            for video, rows in group:
+                own, tokens = np.split(tokens, [len(rows.start)])
+                writer.add(Entry(video, stamps[video]), {"start": rows.start, "end": rows.end, "token": own})
+            progress.update(len(group))
+    writer.flush()
+    codebook.corpus.refresh()
