@@ -1,1 +1,55 @@
-"""From narrated video to trained, scored video-language models."""
+"""From narrated video to trained, scored video-language models.
+
+Names load on first use, so that importing vidlang is instant and starts nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from vidlang.errors import UserError as UserError
+
+if TYPE_CHECKING:
+    from vidlang import metrics as metrics
+    from vidlang.corpus.corpus import open_corpus as open_corpus
+    from vidlang.models.model import load_model as load_model
+    from vidlang.sources.subtitles import read_subtitles as read_subtitles
+    from vidlang.stages.features import export_features as export_features
+    from vidlang.stages.features import extract as extract
+    from vidlang.stages.features import import_features as import_features
+    from vidlang.stages.models import evaluate as evaluate
+    from vidlang.stages.models import train as train
+    from vidlang.stages.prune import prune as prune
+    from vidlang.stages.status import available as available
+    from vidlang.stages.status import status as status
+    from vidlang.stages.tokens import read_tokens as read_tokens
+    from vidlang.stages.tokens import tokenize as tokenize
+    from vidlang.stages.whole import demo as demo
+    from vidlang.stages.whole import report as report
+    from vidlang.stages.whole import run as run
+    from vidlang.video.frames import read_frames as read_frames
+
+_MODULES = {
+    "corpus.corpus": ("open_corpus",),
+    "models.model": ("load_model",),
+    "sources.subtitles": ("read_subtitles",),
+    "stages.features": ("extract", "import_features", "export_features"),
+    "stages.models": ("train", "evaluate"),
+    "stages.prune": ("prune",),
+    "stages.status": ("status", "available"),
+    "stages.tokens": ("tokenize", "read_tokens"),
+    "stages.whole": ("run", "demo", "report"),
+    "video.frames": ("read_frames",),
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return import_module("vidlang.metrics")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vidlang' has no attribute {name!r}")
+    return getattr(import_module(f"vidlang.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return ["UserError", "metrics", *_HOMES]

@@ -1,0 +1,2 @@
+base: milnce
+about: The same as milnce, which is already small

@@ -1,0 +1,8 @@
+"""`vidlang report` as a script, with the same arguments."""
+
+import sys
+
+from vidlang.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["report", *sys.argv[1:]]))

@@ -1,0 +1,8 @@
+"""`vidlang run` as a script, with the same arguments."""
+
+import sys
+
+from vidlang.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["run", *sys.argv[1:]]))

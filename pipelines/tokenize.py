@@ -1,0 +1,8 @@
+"""`vidlang tokenize` as a script, with the same arguments."""
+
+import sys
+
+from vidlang.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["tokenize", *sys.argv[1:]]))

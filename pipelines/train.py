@@ -1,0 +1,8 @@
+"""`vidlang train` as a script, with the same arguments."""
+
+import sys
+
+from vidlang.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))

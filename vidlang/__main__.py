@@ -1,0 +1,5 @@
+import sys
+
+from vidlang.cli import main
+
+sys.exit(main())

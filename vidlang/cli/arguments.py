@@ -1,0 +1,107 @@
+"""Each command's arguments. They carry the names of the Python call's parameters, whose defaults apply."""
+
+import argparse
+from importlib.metadata import version
+
+from vidlang.sources.records import DATASETS
+
+Parser = argparse.ArgumentParser
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="vidlang", description="From narrated video to trained, scored video-language models.")
+    parser.add_argument("--version", action="version", version=f"vidlang {version('vidlang')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, about: str, call: str = "") -> Parser:
+        sub = commands.add_parser(name, help=about, description=about, argument_default=argparse.SUPPRESS)
+        sub.add_argument("--json", action="store_true", help="print the result as one JSON value")
+        sub.set_defaults(call=call or name)
+        return sub
+
+    sub = command("run", "extract, tokenize, train, evaluate and write report.html")
+    _extracting(sub)
+    sub.add_argument("--recipe", help="a name from `vidlang list`, or a YAML file (default: milnce)")
+    _training(sub)
+
+    _out(command("demo", "the same on a small narrated corpus that vidlang draws itself"))
+
+    _extracting(command("extract", "decode videos and store their features"))
+
+    sub = command("import", "store features from one <video id>.npy per video", "import_features")
+    sub.add_argument("source", metavar="FOLDER", help="a folder of [rows, width] arrays")
+    sub.add_argument("--extractor", required=True, metavar="NAME", help="what made them: an extractor, or a new name")
+    sub.add_argument("--rows-per-second", type=float, metavar="RATE", help="for a new name (default: 1)")
+    _out(sub)
+    _reading(sub)
+
+    sub = command("export", "write features as one <video id>.npy per video", "export_features")
+    _corpus(sub)
+    sub.add_argument("--extractor", required=True, metavar="NAME")
+    sub.add_argument("--out", required=True, metavar="FOLDER")
+
+    sub = command("tokenize", "fit the k-means tree and give every row a visual token")
+    _corpus(sub)
+    sub.add_argument("--extractors", metavar="A,B", help="default: all in the corpus")
+    sub.add_argument("--branches", type=int, metavar="N", help="children per node (default: 12)")
+    sub.add_argument("--levels", type=int, metavar="N", help="depth at most (default: 4)")
+    sub.add_argument("--sample-rows", type=int, metavar="N", help="training rows to fit on (default: 250000)")
+    sub.add_argument("--seed", type=int, metavar="N")
+    sub.add_argument("--refit", action="store_true", help="fit a new tree even if the stored one still holds")
+
+    sub = command("train", "train or resume a model")
+    sub.add_argument("recipe", metavar="RECIPE", help="a name from `vidlang list`, or a YAML file")
+    _corpus(sub)
+    sub.add_argument("--init", metavar="MODEL", help="start from this trained model")
+    _training(sub)
+
+    sub = command("eval", "score a model", "evaluate")
+    sub.add_argument("task", metavar="TASK", help="retrieval")
+    _corpus(sub)
+    sub.add_argument("--model", required=True, help="a name in the corpus, a model folder, or siglip for zero-shot")
+    sub.add_argument("--split", help="train, val or test (default: test)")
+    sub.add_argument("--pooling", help="how a clip's rows become one vector: mean")
+    sub.add_argument("--max-queries", type=int, metavar="N", help="rank a seeded sample against the whole pool")
+
+    sub = command("report", "score a model and write report.html")
+    _corpus(sub)
+    sub.add_argument("--model", help="default: the one trained last, or else zero-shot")
+
+    _corpus(command("status", "show what is done and what failed"))
+    _corpus(command("prune", "delete missing videos and superseded shards"))
+    command("list", "show the recipes and extractors", "available")
+    return parser
+
+
+def _corpus(parser: Parser) -> None:
+    parser.add_argument("corpus", metavar="CORPUS")
+
+
+def _out(parser: Parser) -> None:
+    parser.add_argument("--out", required=True, metavar="CORPUS", help="the corpus: a new folder, or one to add to")
+
+
+def _extracting(parser: Parser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="a folder of videos, one video, or a manifest")
+    _out(parser)
+    parser.add_argument("--extractors", metavar="A,B", help="names or card files (default: siglip,xclip)")
+    parser.add_argument("--decoder", help="pyav (the default) or decord")
+    parser.add_argument("--retry-failed", action="store_true", help="try failed and partly read videos again")
+    _reading(parser)
+
+
+def _reading(parser: Parser) -> None:
+    parser.add_argument("--strict", action="store_true", help="exit with 1 if any video fails")
+    group = parser.add_argument_group("reading the source (remembered for reruns; '' clears one)")
+    group.add_argument("--annotations", action="append", metavar="FILE", help="texts and splits; repeatable")
+    group.add_argument("--dataset", help=f"read a data set's own files: {', '.join(DATASETS)}")
+    group.add_argument("--language", help="the subtitles to read, such as en")
+    group.add_argument(
+        "--category", action="append", dest="categories", metavar="NAME", help="of HowTo100M; repeatable"
+    )
+    group.add_argument("--exclude", action="append", metavar="FILE", help="leave out a benchmark's held-out videos")
+
+
+def _training(parser: Parser) -> None:
+    parser.add_argument("--name", help="of the model under CORPUS/models (default: the recipe's)")
+    parser.add_argument("--set", action="append", dest="settings", metavar="KEY=VALUE", help="such as train.epochs=3")

@@ -1,0 +1,96 @@
+"""Results as text for a terminal."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from vidlang.metrics import RECALL_AT
+from vidlang.progress import count
+from vidlang.reporting import wording
+
+Result = dict[str, Any]
+_LISTED = 20
+
+
+def describe(result: Result) -> str:
+    """Every part that the result has, in the order of the stages."""
+    lines = [line for key, part in _PARTS.items() if result.get(key) is not None for line in part(result)]
+    # File names and subtitles may hold escape sequences, which a terminal would obey.
+    return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
+
+
+def _corpus(status: Result) -> Iterator[str]:
+    splits = ", ".join(f"{number:,} {split}" for split, number in status["splits"].items())
+    yield f"Videos: {status['videos']:,} read, {wording.duration(status['seconds'])} ({splits})"
+    yield f"Texts: {status['texts']:,} in {count(status['videos_with_text'], 'video')}"
+    for name, rows in status["features"].items():
+        yield f"Features: {name}, {count(rows['rows'], 'row')} of width {rows['width']}{_pending(rows)}"
+    yield from wording.gaps(status)
+    for key, title in wording.PROBLEMS.items():
+        if problems := status[key]:
+            yield f"{title}: {len(problems):,}"
+            yield from (f"  {problem['path'] or problem['id']}: {problem['reason']}" for problem in problems[:_LISTED])
+            if len(problems) > _LISTED:
+                yield f"  and {len(problems) - _LISTED:,} more; `vidlang status CORPUS --json` lists all"
+
+
+def _pending(part: Result) -> str:
+    return f"; {count(part['pending'], 'video')} to do" if part["pending"] else ""
+
+
+def _tokens(result: Result) -> Iterator[str]:
+    for name, tokens in result["tokens"].items():
+        yield f"Tokens: {name}, {wording.tree(tokens)}{_pending(tokens)}"
+
+
+def _models(status: Result) -> Iterator[str]:
+    if names := [name + ("" if model["finished"] else " (unfinished)") for name, model in status["models"].items()]:
+        yield f"Models: {', '.join(names)}"
+
+
+def _training(result: Result) -> Iterator[str]:
+    yield f"Trained: {result['folder']}"
+    yield wording.choice(result)
+
+
+def _retrieval(scores: Result) -> Iterator[str]:
+    yield f"Retrieval: {wording.pool(scores)}"
+    rows = list(wording.score_rows(scores))
+    width = max(len(f"{way}, {model}") for way, model, _ in rows)
+    yield f"  {'':{width}}" + "".join(f"  {f'R@{k} (95%)':<18}" for k in RECALL_AT) + "  median rank"
+    for way, model, found in rows:
+        cells = ["{:.1f} ({:.1f}-{:.1f})".format(found[f"r{k}"], *found["ci95"][f"r{k}"]) for k in RECALL_AT]
+        yield (
+            f"  {f'{way}, {model}':{width}}"
+            + "".join(f"  {cell:<18}" for cell in cells)
+            + f"  {found['median_rank']:g}"
+        )
+    yield from wording.caveats(scores)
+
+
+def _pruned(result: Result) -> Iterator[str]:
+    removed = count(len(result["removed_videos"]), "missing video")
+    yield f"Removed {removed} and freed {result['freed_bytes'] / 1e6:,.1f} MB."
+    if result["kept_missing"]:
+        yield f"Kept {count(result['kept_missing'], 'missing video')}: the file is back, or its drive seems unmounted."
+
+
+def _available(result: Result) -> Iterator[str]:
+    for kind, names in result.items():
+        yield f"{kind.capitalize()}:"
+        yield from (f"  {name:<{max(map(len, names))}}  {about}" for name, about in names.items())
+
+
+_PARTS: dict[str, Callable[[Result], Any]] = {
+    "features": _corpus,
+    "tokens": _tokens,
+    "models": _models,
+    "best": _training,
+    "training": lambda result: _training(result["training"]),
+    "task": _retrieval,
+    "retrieval": lambda result: _retrieval(result["retrieval"]),
+    "notes": lambda result: result["notes"],
+    "report": lambda result: [f"Report: {result['report']}"],
+    "exported": lambda result: [f"Wrote {count(result['exported'], 'file')} to {result['folder']}"],
+    "removed_videos": _pruned,
+    "recipes": _available,
+}

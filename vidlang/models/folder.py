@@ -1,0 +1,67 @@
+"""A model folder's files. Importable without PyTorch."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from vidlang.errors import UserError
+
+FORMAT_VERSION = 1
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+TOKENIZER = "tokenizer.json"
+SEEN = "videos.json"
+LOG = "log.jsonl"
+RESULT = "result.json"
+CHECKPOINT = "checkpoint.safetensors"
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace `path` in one step, so that a reader or a crash never meets half a file."""
+    draft = path.with_name(f".{path.name}.draft")
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_whole(path, json.dumps(value, indent=1).encode() + b"\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it, or train the model again.") from None
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    config = read_json(folder / CONFIG)
+    if not isinstance(config, dict) or "vidlang_format" not in config:
+        raise UserError(f"{folder} was not made by `vidlang train`. Give a folder under a corpus's models/.")
+    if config["vidlang_format"] > FORMAT_VERSION:
+        raise UserError(f"{folder} has format {config['vidlang_format']}, from a newer vidlang. Upgrade vidlang.")
+    return config
+
+
+def read_log(folder: Path, tail_bytes: int | None = None) -> list[dict[str, Any]]:
+    """The log's finished lines: all, or those within its last bytes."""
+    if not (folder / LOG).exists():
+        return []
+    with (folder / LOG).open("rb") as file:
+        if tail_bytes and file.seek(max(0, file.seek(0, os.SEEK_END) - tail_bytes)):
+            file.readline()
+        return [json.loads(line) for line in file if line.endswith(b"\n")]
+
+
+def stored_models(corpus_path: Path) -> dict[str, Path]:
+    """A corpus's models that have weights, by name."""
+    return {path.parent.name: path.parent for path in sorted(corpus_path.glob(f"models/*/{WEIGHTS}"))}
+
+
+def seen_key(video_id: str, rows: int) -> str:
+    """What a model remembers of a video. It holds no folder, so that it matches in a corpus with another root."""
+    return f"{video_id.rpartition('/')[2]}:{rows}"

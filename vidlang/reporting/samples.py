@@ -1,0 +1,106 @@
+"""The report's examples: sample queries and the frames behind tokens."""
+
+import base64
+import io
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from vidlang import metrics
+from vidlang.corpus.corpus import Corpus
+from vidlang.locations import to_path
+from vidlang.models.pool import Pool
+from vidlang.progress import bar
+from vidlang.tokens.codebook import Codebook
+from vidlang.video.isolated import Decoder
+from vidlang.video.records import UnreadableVideo
+
+_QUERIES, _HITS = 6, 5
+_TOKENS, _TOKEN_FRAMES, _TOKEN_VIDEOS = 4, 6, 500
+_HEIGHT = 120
+
+
+@dataclass(frozen=True)
+class Moment:
+    video: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Query:
+    """`hits` pairs the best clips with their scores. `truth` is the query's own clip."""
+
+    text: str
+    rank: int
+    truth: Moment
+    hits: list[tuple[Moment, float, bool]]
+
+
+@dataclass(frozen=True)
+class Token:
+    number: int
+    share: float
+    moments: list[Moment]
+
+
+def sample_queries(pool: Pool, durations: pd.Series) -> list[Query]:
+    """A seeded random sample, so that it shows misses as often as they happen."""
+
+    def middle(clip: int) -> Moment:
+        video, span = pool.videos[clip], pool.clips[clip]
+        end = min(span.end, durations[video])
+        return Moment(video, (min(span.start, end) + end) / 2)
+
+    chosen = np.random.default_rng(0).permutation(len(pool.owners))[:_QUERIES]
+    scores = metrics.similarity(pool.text_vectors[chosen], pool.clip_vectors)
+    queries = []
+    for text, rank, row in zip(chosen, pool.text_ranks(chosen), scores, strict=True):
+        own = pool.owners[text]
+        best = np.lexsort((np.arange(len(row)) == own, -row))[:_HITS]  # a tie counts against the query
+        sentence = pool.clips[own].texts[text - np.searchsorted(pool.owners, own)]
+        queries.append(Query(sentence, int(rank), middle(own), [(middle(i), float(row[i]), i == own) for i in best]))
+    return queries
+
+
+def sample_tokens(codebook: Codebook) -> list[Token]:
+    """The tokens that occur in the most videos of a seeded sample, each with frames from different videos if it can."""
+    ids = codebook.entries.index.sort_values().to_series()
+    tables = [table.to_pandas() for _, table in codebook.read(ids.sample(min(len(ids), _TOKEN_VIDEOS), random_state=0))]
+    if not tables:
+        return []
+    rows = pd.concat(tables).sort_values(["video", "start"]).sample(frac=1, random_state=0)
+    rows["turn"] = rows.groupby(["token", "video"]).cumcount()
+    tokens = []
+    for number in rows.groupby("token")["video"].nunique().nlargest(_TOKENS).index:
+        own = rows[rows["token"] == number]
+        shown = own.nsmallest(_TOKEN_FRAMES, "turn").itertuples()
+        tokens.append(Token(number, len(own) / len(rows), [Moment(r.video, (r.start + r.end) / 2) for r in shown]))
+    return tokens
+
+
+def pictures(corpus: Corpus, moments: Iterable[Moment]) -> dict[Moment, str]:
+    """JPEG data URLs for the moments whose video can still be read."""
+    wanted: defaultdict[str, set[float]] = defaultdict(set)
+    for moment in moments:
+        wanted[moment.video].add(moment.seconds)
+    found = {}
+    with Decoder() as decoder, bar("thumbnails", len(wanted), "videos", iterable=wanted.items()) as videos:
+        for video, times in videos:
+            if not (location := corpus.videos.at[video, "path"]):
+                continue
+            try:
+                images = decoder.thumbnails(to_path(location), sorted(times), _HEIGHT)
+            except UnreadableVideo:
+                continue  # the page shows a labelled gap
+            found |= {Moment(video, time): _data_url(image) for time, image in zip(sorted(times), images, strict=True)}
+    return found
+
+
+def _data_url(image: np.ndarray) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(image).save(buffer, "JPEG", quality=80)
+    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()

@@ -1,0 +1,114 @@
+"""Getting features into a corpus and out of it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import pandas as pd
+
+from vidlang.corpus import exchange, intake, jobs
+from vidlang.corpus.corpus import Corpus, StrPath
+from vidlang.engine.extract import run_jobs
+from vidlang.errors import UserError
+from vidlang.features.cards import DEFAULT_EXTRACTORS, Card, load_cards
+from vidlang.features.weights import pinned
+from vidlang.progress import count, say
+from vidlang.settings import comma_list, digest
+from vidlang.sources.listing import read_source
+from vidlang.sources.records import Listing
+from vidlang.stages.status import corpus_status
+from vidlang.video.records import check_decoder
+
+MAX_EXTRACTORS = 32
+
+
+class Reading(TypedDict, total=False):
+    """How to read a source. The corpus remembers each option until it is given again; an empty one clears it."""
+
+    annotations: StrPath | Sequence[StrPath] | None
+    dataset: str | None
+    language: str | None
+    categories: Sequence[str] | None
+    exclude: StrPath | Sequence[StrPath] | None
+
+
+def extract(
+    source: StrPath,
+    out: StrPath,
+    extractors: str | Sequence[str] | None = None,
+    *,
+    retry_failed: bool = False,
+    decoder: str = "pyav",
+    **reading: Unpack[Reading],
+) -> dict[str, Any]:
+    """Decode a source's videos and store what the corpus at `out` lacks. Returns the corpus's status.
+
+    Without `extractors`, those used on this source before run again, and on a new source siglip and xclip.
+    """
+    check_decoder(decoder)
+    record = intake.remembered(out, source)
+    options = intake.source_options(record, **reading)
+    cards = chosen_cards(extractors, record)
+    listing = read_source(Path(source).expanduser(), options)
+    _check_found(listing, source)
+    cards = {spec: pinned(card) for spec, card in cards.items()}
+    with Corpus.changing(out, create=True) as corpus:
+        for card in cards.values():
+            if card.name in corpus.cards and corpus.cards[card.name].fingerprint != card.fingerprint:
+                say(f"The {card.name} card has changed, so its rows are made again. The old ones stay until `prune`.")
+            corpus.cards[card.name] = card
+        used = record.get("extractors", {}) | {card.name: spec for spec, card in cards.items()}
+        listed = intake.take_in(corpus, listing, source, options, digest([options.language]), extractors=used)
+        present, named = listed.index[listed["size"] >= 0], listed.index[listed["path"] != ""]
+        del listing, listed
+        settings = jobs.WorkerSettings(corpus.path, tuple(cards.values()), options.language, decoder)
+        todo = jobs.plan(corpus, present, settings.cards, retry_failed)
+        names = ", ".join(card.name for card in settings.cards)
+        say(f"{count(len(present), 'video')}: {len(todo):,} to extract ({names})")
+        if not todo.empty:
+            run_jobs(todo, settings)
+            corpus.refresh()
+        intake.settle(corpus)
+        return _outcome(corpus, named)
+
+
+def chosen_cards(extractors: str | Sequence[str] | None, record: dict[str, Any]) -> dict[str, Card]:
+    """The extractors asked for; if none are, those in a source's record; if it has none, the default ones."""
+    cards = load_cards(
+        comma_list(extractors or ()) or list(record.get("extractors", {}).values()) or DEFAULT_EXTRACTORS
+    )
+    if len({card.name for card in cards.values()}) < len(cards) or len(cards) > MAX_EXTRACTORS:
+        raise UserError(f"Give up to {MAX_EXTRACTORS} extractors with different names, not {', '.join(cards)}.")
+    return cards
+
+
+def _check_found(listing: Listing, source: StrPath) -> None:
+    if (listing.videos["size"] >= 0).any():
+        return
+    details = [f"{number:,} skipped: {reason}" for reason, number in listing.skipped.items()]
+    if len(listing.videos):
+        details.append(f"{len(listing.videos):,} named but not on disk, such as {listing.videos['id'].iloc[0]}")
+    found = f" ({'; '.join(details)})" if details else ""
+    raise UserError(
+        f"Found no videos in {source}{found}. Check the path, and that its drive is mounted. Nothing was changed."
+    )
+
+
+def _outcome(corpus: Corpus, ids: pd.Index) -> dict[str, Any]:
+    """The status, and under `source` how the videos that this command was about have fared."""
+    status = corpus_status(corpus)
+    failed = int((ids.get_indexer([failure["id"] for failure in status["failed"]]) >= 0).sum())
+    return status | {"source": {"videos": len(ids), "failed": failed}}
+
+
+def import_features(
+    source: StrPath, extractor: str, out: StrPath, *, rows_per_second: float | None = None, **reading: Unpack[Reading]
+) -> dict[str, Any]:
+    """Store a folder of `<video id>.npy` files as an extractor's rows. Returns the corpus's status."""
+    options = intake.source_options(intake.remembered(out, source), **reading)
+    return _outcome(*exchange.import_rows(source, out, extractor, rows_per_second, options))
+
+
+def export_features(corpus: StrPath, extractor: str, out: StrPath) -> dict[str, Any]:
+    """Write an extractor's rows as one float16 `<video id>.npy` per video."""
+    return {"exported": exchange.export_rows(Corpus(corpus), extractor, out), "folder": str(out)}

@@ -1,0 +1,73 @@
+"""Training and evaluation."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from vidlang.corpus.corpus import Corpus, StrPath, exclusive
+from vidlang.engine.train import run_job
+from vidlang.errors import UserError, unknown
+from vidlang.evaluation.retrieval import POOLINGS, evaluate_retrieval
+from vidlang.features.cards import check_name
+from vidlang.models import folder as files
+from vidlang.models.lookup import find_model
+from vidlang.models.model import Model
+from vidlang.progress import count, say
+from vidlang.settings import shipped
+from vidlang.training.job import prepare
+from vidlang.training.recipe import load_recipe
+
+TASKS = ("retrieval",)
+
+
+def train(
+    recipe: StrPath,
+    corpus: StrPath,
+    *,
+    name: str | None = None,
+    init: StrPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Train or resume the model `CORPUS/models/NAME`. `settings` change the recipe, as in `{"train.epochs": 3}`."""
+    loaded, opened = load_recipe(str(recipe), settings), Corpus(corpus)
+    folder = opened.path / "models" / model_name(recipe, name)
+    if folder.name in opened.cards:
+        raise UserError(f"{folder.name!r} is an extractor of this corpus. Give the model another --name.")
+    start = find_model(opened, init) if init else None
+    folder.parent.mkdir(exist_ok=True)
+    with exclusive(folder.with_name(f".{folder.name}.lock"), f"training {folder.name}"):
+        job = prepare(opened, loaded, folder, start)
+        if (folder / files.RESULT).exists():
+            say(f"{folder.name} is already trained with this recipe and data.")
+        else:
+            clips, videos = count(job.train.videos["clips"].sum(), "clip"), count(len(job.train.videos), "video")
+            say(f"Training {folder.name} on {clips} of {videos}, for {count(job.steps, 'step')}")
+            run_job(job)
+        return {"model": folder.name, "folder": str(folder), **files.read_json(folder / files.RESULT)}
+
+
+def model_name(recipe: StrPath, name: str | None) -> str:
+    chosen = check_name(name or Path(recipe).stem, "a model")
+    if chosen in shipped("extractors"):
+        raise UserError(f"{chosen!r} already names a zero-shot model. Give this one another --name.")
+    return chosen
+
+
+def evaluate(
+    task: str,
+    corpus: StrPath,
+    model: StrPath | Model,
+    *,
+    split: str = "test",
+    pooling: str = "mean",
+    max_queries: int | None = None,
+) -> dict[str, Any]:
+    """Score a model: a name in the corpus, a model folder, or an extractor with a text tower."""
+    if task not in TASKS:
+        raise unknown("task", task, TASKS)
+    if pooling not in POOLINGS:
+        raise unknown("pooling", pooling, POOLINGS)
+    if max_queries is not None and max_queries < 1:
+        raise UserError(f"--max-queries must be at least 1, not {max_queries}.")
+    opened = Corpus(corpus)
+    return evaluate_retrieval(opened, find_model(opened, model), split, max_queries).scores
