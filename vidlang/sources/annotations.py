@@ -11,10 +11,13 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
+from vidlang.sources.frames import CHUNK_ROWS
 from vidlang.sources.records import Text
 from vidlang.sources.tables import Table
 from vidlang.sources.textfiles import INVISIBLE, reading
 from vidlang.sources.times import read_spans
+
+_SPACES = "[\\s\xa0]{2,}|[\t-\r\xa0]"  # all but a lone space, which is the common case
 
 
 class Annotations(NamedTuple):
@@ -58,9 +61,8 @@ def from_table(table: Table) -> Annotations:
     """One text for each row of a table that has `video`, `text`, `start`, `end`, `split` and `kind`."""
     starts, ends = read_spans(table)
     rows = table.rows
-    texts = pa.array(
-        rows["text"].str.replace(INVISIBLE, "", regex=True).str.replace("[\\s\xa0]+", " ", regex=True).str.strip()
-    )
+    cleaned = rows["text"].str.replace(INVISIBLE, "", regex=True).str.replace(_SPACES, " ", regex=True).str.strip()
+    texts = pa.array(cleaned)
     codes, kinds = pd.factorize(rows["kind"])
     kind_names = list(kinds)
 
@@ -68,9 +70,10 @@ def from_table(table: Table) -> Annotations:
         kind = kind_names[codes[position]]
         return [Text(float(starts[position]), float(ends[position]), texts[position].as_py(), kind)]
 
-    cells = zip(texts, starts, ends, codes, strict=True)
-    stamps = np.fromiter(
-        (stamp(words, float(s), float(e), kind_names[k]) if (words := t.as_py()) else 0 for t, s, e, k in cells),
-        np.int64,
-    )
+    content = pd.DataFrame({"text": cleaned, "start": starts, "end": ends, "kind": rows["kind"]})
+    stamps = np.zeros(len(rows), dtype=np.int64)
+    for first in range(0, len(rows), CHUNK_ROWS):
+        chunk = slice(first, first + CHUNK_ROWS)
+        stamps[chunk] = pd.util.hash_pandas_object(content.iloc[chunk], index=False).to_numpy() >> 1
+    stamps[(cleaned == "").to_numpy()] = 0
     return Annotations(table.path, pd.DataFrame({"name": rows["video"], "split": rows["split"], "stamp": stamps}), read)

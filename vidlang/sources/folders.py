@@ -4,7 +4,7 @@ import os
 import stat
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import pandas as pd
 
 from vidlang.locations import printable, to_location, to_path
 from vidlang.sources.annotations import stamp
+from vidlang.sources.frames import gather, release_memory
 from vidlang.sources.names import PICTURE_SUFFIXES
 from vidlang.sources.records import VIDEO_SUFFIXES
 from vidlang.sources.sidecars import Sidecars
@@ -19,7 +20,6 @@ from vidlang.sources.subtitles import SUBTITLE_SUFFIXES
 from vidlang.sources.textfiles import reading
 
 CORPUS_MARKER = "vidlang.json"
-_CHUNK_ROWS = 50_000
 
 
 class File(NamedTuple):
@@ -33,13 +33,7 @@ class File(NamedTuple):
 
 
 def file_table(files: Iterable[File]) -> pd.DataFrame:
-    """The files as a table, built in chunks to bound the number of Python objects."""
-    types = {name: "str" if kind is str else "int64" for name, kind in File.__annotations__.items()}
-    remaining = iter(files)
-    chunks: list[pd.DataFrame] = []
-    while (chunk := list(islice(remaining, _CHUNK_ROWS))) or not chunks:
-        chunks.append(pd.DataFrame(chunk, columns=File._fields).astype(types))
-    return pd.concat(chunks, ignore_index=True)
+    return gather(files, File.__annotations__)
 
 
 def find_files(root: Path, suffixes: Sequence[str], language: str | None, skipped: Counter[str]) -> Iterator[File]:
@@ -55,32 +49,37 @@ def find_files(root: Path, suffixes: Sequence[str], language: str | None, skippe
             else:
                 skipped[_reason(suffix)] += 1
         sidecars = Sidecars(videos, subtitles, language)
-        used = set()
+        unused = set(subtitles)
         for name in videos:
-            used.add(sidecar := sidecars.of(name))
+            if sidecar := sidecars.of(name):
+                unused.discard(sidecar)
             yield _describe(folder, name, sidecar)
-        unused = len(subtitles) - len(used - {None})
-        skipped["subtitle files without a video, or not the chosen language or format"] += unused
+        skipped["subtitle files without a video, or not the chosen language or format"] += len(unused)
 
 
 def named_files(locations: Iterable[str], language: str | None) -> Iterator[File]:
     """The files at `locations`, whether or not they exist, in any order."""
+    release_memory()
     folders = defaultdict(list)
     for location in locations:
         folder, separator, name = to_path(location).rpartition(os.sep)
         folders[folder + separator].append(name)
     while folders:
         folder, names = folders.popitem()
-        try:
-            subtitles = [name for name in os.listdir(folder) if _suffix(name) in SUBTITLE_SUFFIXES]
-            # Videos that are not asked for still own their subtitles: `a.de.srt` may be those of `a.de.mp4`.
-            others = [name for name in os.listdir(folder) if _suffix(name) in VIDEO_SUFFIXES] if subtitles else []
-        except OSError:
-            subtitles, others = [], []
-        sidecars = Sidecars(names + others, subtitles, language)
-        del others
+        sidecars = _sidecars_in(folder, names, language)
         for name in names:
             yield _describe(folder, name, sidecars.of(name))
+
+
+def _sidecars_in(folder: str, videos: list[str], language: str | None) -> Sidecars:
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        names = []
+    subtitles = [name for name in names if name.lower().endswith(SUBTITLE_SUFFIXES)]
+    # Videos that are not asked for still own their subtitles: `a.de.srt` may be those of `a.de.mp4`.
+    others = (name for name in names if name.count(".") > 1 and name.lower().endswith(VIDEO_SUFFIXES))
+    return Sidecars(chain(videos, others), subtitles, language)
 
 
 def _walk(root: Path, skipped: Counter[str]) -> Iterator[tuple[str, list[str]]]:

@@ -18,6 +18,7 @@ from vidlang.sources.datasets.native import is_manifest
 from vidlang.sources.datasets.webdataset import read_shards
 from vidlang.sources.exclusions import excluded
 from vidlang.sources.folders import File, file_table, find_files, named_files
+from vidlang.sources.frames import release_memory
 from vidlang.sources.languages import language_of
 from vidlang.sources.manifests import read_manifest
 from vidlang.sources.matching import match
@@ -133,7 +134,9 @@ def _assemble(
         held_out = excluded(videos["id"], path)
         skipped[f"videos held out by {printable(path.name)}"] += int(held_out.sum())
         videos = videos[~held_out]
+    release_memory()
     videos = videos.sort_values("id")
+    release_memory()
     return Listing(videos.reset_index(drop=True), _TextReader(videos["id"], layers), +skipped)
 
 

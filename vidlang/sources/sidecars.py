@@ -1,5 +1,6 @@
 """Which subtitle file belongs to which video."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -16,14 +17,18 @@ class Sidecars:
 
     def __init__(self, videos: Iterable[str], subtitles: Sequence[str], language: str | None) -> None:
         self._language = language
-        self._best: dict[str, str | None] = {_stem(video): None for video in videos} if subtitles else {}
+        # By stem or full name, the ending of the best subtitle file: `.en.srt`.
+        self._best = dict.fromkeys(map(_stem, videos), "") if subtitles else {}
         for name in subtitles:
-            if (base := self._base(name)) is not None:
-                self._best[base] = self._choose((base, self._best.get(base)), (base, name))
+            if (base := self._base(name)) is not None and self._beats(name[len(base) :], self._best.get(base, "")):
+                self._best[base] = sys.intern(name[len(base) :])
 
     def of(self, video: str) -> str | None:
         stem = _stem(video)
-        return self._choose((video, self._best.get(video)), (stem, self._best.get(stem)))
+        by_name, by_stem = self._best.get(video), self._best.get(stem, "")
+        if by_name and not (by_stem and self._beats(by_stem, by_name)):
+            return video + by_name
+        return stem + by_stem if by_stem else None
 
     def _base(self, subtitle: str) -> str | None:
         """The video's stem or full name that `subtitle` starts with, followed only by languages and flags."""
@@ -37,11 +42,9 @@ class Sidecars:
             base = stem
         return None
 
-    def _choose(self, *candidates: tuple[str, str | None]) -> str | None:
-        ranks = [
-            (rank, name) for base, name in candidates if name and (rank := _rank(name[len(base) :], self._language))
-        ]
-        return min(ranks, key=lambda ranked: ranked[0])[1] if ranks else None
+    def _beats(self, ending: str, other: str) -> bool:
+        rank, rival = _rank(ending, self._language), _rank(other, self._language) if other else None
+        return rank is not None and (rival is None or rank < rival)
 
 
 def language_rank(tag: str, wanted: str | None) -> tuple[int, bool, str] | None:

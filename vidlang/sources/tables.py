@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from vidlang.errors import UserError
+from vidlang.sources.frames import gather
 from vidlang.sources.textfiles import file_error, read_text, reading
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -23,7 +25,6 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *JSON_SUFFIXES, *PARQUET_SUFFI
 
 _SEPARATORS = ",;\t|"
 _HEADER_SEARCH_LINES = 30
-_CHUNK_ROWS = 50_000
 
 Columns = Mapping[str, Sequence[str]]  # each column's name, and the headings that stand for it, best first
 
@@ -52,7 +53,8 @@ def read_table(path: Path, columns: Columns, required: Sequence[str] = ()) -> Ta
     _check_header(path, headings, columns, required)
     rows = pd.DataFrame({name: _trimmed(rows[name]) if name in rows else "" for name in columns}, index=rows.index)
     unused = [heading for n, heading in enumerate(headings) if heading.strip() and n not in found.values()]
-    return Table(path, rows[(rows != "").any(axis=1)], list(found), unused)
+    filled = (rows != "").any(axis=1)
+    return Table(path, rows if filled.all() else rows[filled], list(found), unused)
 
 
 def read_headings(path: Path, wanted: Sequence[str]) -> list[str]:
@@ -64,9 +66,10 @@ def read_headings(path: Path, wanted: Sequence[str]) -> list[str]:
 
 
 def read_rows(path: Path) -> list[tuple[int, list[str]]]:
-    """The line number and cells of each row of a small CSV file that has no header."""
+    """The line number and cells of each row of a small CSV file, header included. Quicker than `read_table`."""
     text = read_text(path)
-    separator = max(_SEPARATORS, key=text.count)
+    first_line = text.lstrip().partition("\n")[0]
+    separator = next((separator for separator in "\t;" if separator in first_line), ",")
     rows = ((line, [cell.strip() for cell in cells]) for line, cells in _records(path, _lines(text), separator))
     return [(line, cells) for line, cells in rows if any(cells)]
 
@@ -100,14 +103,9 @@ def _check_header(path: Path, headings: Sequence[str], columns: Columns, require
             raise file_error(path, f"two columns are named {keys[position]!r}. Rename or remove one.")
 
 
-def _frame(rows: Iterable[tuple[int, list[str | None]]], names: Sequence[str]) -> pd.DataFrame:
-    """Gathers numbered rows in chunks, because Python's strings take several times the memory of Arrow's."""
-    remaining = iter(rows)
-    chunks = []
-    while chunk := list(islice(remaining, _CHUNK_ROWS)):
-        lines, cells = zip(*chunk, strict=True)
-        chunks.append(pd.DataFrame(list(cells), index=list(lines), columns=names, dtype="str"))
-    return pd.concat(chunks) if chunks else pd.DataFrame(columns=names, dtype="str")
+def _frame(rows: Iterable[Sequence[object]], names: Iterable[str]) -> pd.DataFrame:
+    """The table of rows that hold a line number and then their cells."""
+    return gather(rows, {"line": int, **dict.fromkeys(names, str)}).set_index("line")
 
 
 def _lines(text: str) -> io.TextIOWrapper:
@@ -131,19 +129,18 @@ def _read_csv(path: Path, columns: Columns, required: Sequence[str]) -> tuple[li
     skip, separator, headings = _find_header(lines, columns, "\t" if path.suffix.lower() == ".tsv" else ",")
     _check_header(path, headings, columns, required)
     found = _find_columns(headings, columns)
-    positions = list(found.values())
+    pick = itemgetter(-1, *found.values())
     width = max((n + 1 for n, heading in enumerate(headings) if heading.strip()), default=0)
     lines.seek(0)
 
-    def rows() -> Iterator[tuple[int, list[str | None]]]:
+    def rows() -> Iterator[Sequence[object]]:
         body = ("\n" if n <= skip else line.rstrip(" \n") + "\n" for n, line in enumerate(lines))
         for line, cells in _records(path, body, separator):
             if len(cells) > width and any(map(str.strip, cells[width:])):
                 cause = f"the row has {len(cells)} cells but the header names {width}"
                 raise file_error(path, f"{cause}. Put cells that hold {separator!r} in double quotes.", line)
             if cells != headings:  # joined files repeat their header
-                cells += [""] * (width - len(cells))
-                yield line, [cells[position] for position in positions]
+                yield pick([*cells, *[""] * (width - len(cells)), line])
 
     return headings, _frame(rows(), list(found))
 
@@ -163,7 +160,7 @@ def _read_json(path: Path, columns: Columns, required: Sequence[str]) -> tuple[l
     headings: dict[str, None] = {}
     layouts: dict[tuple[str, ...], list[str | None]] = {}
 
-    def rows() -> Iterator[tuple[int, list[str | None]]]:
+    def rows() -> Iterator[Sequence[object]]:
         for line, record in _json_records(path):
             if not isinstance(record, dict):
                 raise file_error(path, 'this is not an object. Write one {"video": …, "text": …} per line.', line)
@@ -174,7 +171,7 @@ def _read_json(path: Path, columns: Columns, required: Sequence[str]) -> tuple[l
             for cells in _spread([record.get(key) for key in layouts[keys]]):
                 if not all(cell is None or isinstance(cell, str) for cell in cells):
                     raise file_error(path, "a value is neither text nor a number. Write plain values.", line)
-                yield line, cells
+                yield line, *cells
 
     try:
         frame = _frame(rows(), list(columns))

@@ -27,7 +27,7 @@ def parse_seconds(value: str) -> float:
 
 def read_spans(table: Table) -> tuple[np.ndarray, np.ndarray]:
     """The `start` and `end` columns in seconds. An empty start is 0 and an empty end is infinity."""
-    cells = pd.concat([table.rows["start"], table.rows["end"]], ignore_index=True).astype("str").str.lower()
+    cells = pd.concat([table.rows["start"], table.rows["end"]], ignore_index=True).str.lower()
     cells = cells.str.replace(r"^\+|\s*(?:s|secs?|seconds)$", "", regex=True)
     count = len(table.rows)
     seconds = np.repeat([0.0, math.inf], count)

@@ -1,6 +1,7 @@
 """HowTo100M: the metadata table, lists of videos, per-video caption tables and the caption JSON."""
 
 import json
+import math
 import os
 import re
 from array import array
@@ -17,12 +18,11 @@ from vidlang.sources.annotations import Annotations, annotation_rows, file_stamp
 from vidlang.sources.datasets.native import NativeFiles, expecting
 from vidlang.sources.names import dataset_ids, positions
 from vidlang.sources.records import SourceOptions, Text
-from vidlang.sources.tables import read_headings, read_table
+from vidlang.sources.tables import read_headings, read_rows, read_table
 from vidlang.sources.textfiles import file_error, reading
-from vidlang.sources.times import read_spans
+from vidlang.sources.times import parse_seconds
 
 _LIST_COLUMNS = {"video": ("video_id", "video_path"), "category_1": ("category_1",), "category_2": ("category_2",)}
-_CAPTION_COLUMNS = {name: (name,) for name in ("start", "end", "text")}
 _CAPTION_FOLDERS = ("captions", "howto100m_csv", "caption_csv", "csv")
 _JSON_NAMES = ("raw_caption.json", "raw_caption_superclean.json", "caption.json")  # whole sentences first
 _JSON_LAYOUT = "HowTo100M's caption JSON, which maps each video id to the lists start, end and text"
@@ -112,13 +112,21 @@ def _find_captions(files: NativeFiles, skip: Sequence[Path]) -> list[Annotations
 
 def _index_tables(paths: Sequence[str | Path]) -> Annotations:
     """MIL-NCE's layout: one `<video id>.csv` for each video."""
-
-    def texts(position: int) -> list[Text]:
-        table = read_table(Path(paths[position]), _CAPTION_COLUMNS, required=list(_CAPTION_COLUMNS))
-        return _narration(*read_spans(table), table.rows["text"])
-
     names = [printable(os.path.splitext(os.path.basename(path))[0]) for path in paths]
-    return Annotations(Path(paths[0]).parent, annotation_rows(names, "", list(map(file_stamp, paths))), texts)
+    rows = annotation_rows(names, "", list(map(file_stamp, paths)))
+    return Annotations(Path(paths[0]).parent, rows, lambda position: _read_captions(Path(paths[position])))
+
+
+def _read_captions(path: Path) -> list[Text]:
+    with expecting(path, "a table with the columns start, end and text"):
+        (_, header), *rows = read_rows(path)
+        columns = [[heading.lower() for heading in header].index(name) for name in ("start", "end", "text")]
+        starts, ends, texts = ([cells[column] for _, cells in rows] for column in columns)
+    spans = [list(map(parse_seconds, times)) for times in (starts, ends)]
+    for (line, cells), start, end in zip(rows, *spans, strict=True):
+        if len(cells) != len(header) or not math.isfinite(start + end):
+            raise file_error(path, "cannot read the row. Write start and end in seconds, and quote the text.", line)
+    return _narration(spans[0], spans[1], texts)
 
 
 def _index_json(path: Path) -> Annotations:
