@@ -34,3 +34,9 @@ def split_member(location: str) -> tuple[str, int, int] | None:
 def printable(name: str) -> str:
     """A file name with its undecodable bytes written as `\\xNN`."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def exists(location: str) -> bool:
+    """Whether the file, or the one that holds the member, is on disk."""
+    member = split_member(location)
+    return os.path.exists(member[0] if member else to_path(location))

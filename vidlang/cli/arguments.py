@@ -29,8 +29,9 @@ def build_parser() -> Parser:
     _extracting(command("extract", "decode videos and store their features"))
 
     sub = command("import", "store features from one <video id>.npy per video", "import_features")
-    sub.add_argument("source", metavar="FOLDER", help="a folder of [rows, width] arrays")
+    sub.add_argument("source", metavar="FOLDER", help="a folder of [rows, width] arrays, or a pickled feature file")
     sub.add_argument("--extractor", required=True, metavar="NAME", help="what made them: an extractor, or a new name")
+    sub.add_argument("--key", help="2d or 3d, in one of HowTo100M's pickled files")
     sub.add_argument("--rows-per-second", type=float, metavar="RATE", help="for a new name (default: 1)")
     _out(sub)
     _reading(sub)
@@ -85,6 +86,10 @@ def _extracting(parser: Parser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="a folder of videos, one video, or a manifest")
     _out(parser)
     parser.add_argument("--extractors", metavar="A,B", help="names or card files (default: siglip,xclip)")
+    parser.add_argument(
+        "--transcribe", action=argparse.BooleanOptionalAction, help="use Whisper where there is no text"
+    )
+    parser.add_argument("--whisper", dest="transcribe", metavar="MODEL", help="the same, with a model of your choice")
     parser.add_argument("--decoder", help="pyav (the default) or decord")
     parser.add_argument("--retry-failed", action="store_true", help="try failed and partly read videos again")
     _reading(parser)

@@ -1,13 +1,12 @@
 """The table of videos, and how a source's listing changes it."""
 
 import filecmp
-import os
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 
-from vidlang.locations import printable, to_path
+from vidlang.locations import exists, printable, split_member, to_path
 from vidlang.sources.splits import assign_splits, hold_out_validation
 
 SCHEMA = pa.schema(
@@ -63,8 +62,10 @@ def _same_video(old: pd.Series, new: pd.Series, source: str) -> bool:
     """Whether a newly listed file is the video that already has its id: found, moved, copied or replaced."""
     if old.size < 0 or new.size < 0:
         return True
-    if not os.path.exists(to_path(old.path)):
+    if not exists(old.path):
         return bool(old.source == source or old.size == new.size)
+    if split_member(old.path) or split_member(new.path):  # a rewritten tar file moves its members
+        return bool(old.source == source)
     return bool(old.size == new.size and filecmp.cmp(to_path(old.path), to_path(new.path)))
 
 

@@ -1,7 +1,7 @@
 """A corpus on disk. docs/corpus.md describes the format."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from os import PathLike
@@ -19,6 +19,7 @@ from vidlang.corpus.store import Store
 from vidlang.errors import UserError, unknown
 from vidlang.features.cards import Card
 from vidlang.features.rows import Rows
+from vidlang.settings import comma_list
 from vidlang.sources.records import SPLITS, Text
 
 FORMAT_VERSION = 1
@@ -189,9 +190,10 @@ class Corpus:
             raise UserError(f"The video {video_id!r} has no {extractor} rows: {why}")
         return next(self.read_rows(extractor, [video_id]))[1]
 
-    def features(self, video_id: str, extractor: str) -> np.ndarray:
-        """float32 [rows, width]."""
-        return self.rows(video_id, extractor).vectors.astype(np.float32)
+    def features(self, video_id: str, extractor: str | Sequence[str]) -> np.ndarray:
+        """float32 [rows, width]. Several extractors give their rows side by side, aligned by time with the first's."""
+        first, *others = (self.rows(video_id, name) for name in comma_list(extractor))
+        return np.hstack([first.vectors, *(rows.over(first) for rows in others)], dtype=np.float32)
 
     def texts(self, video_id: str) -> list[Text]:
         return next((texts for _, texts in self.read_texts([video_id])), [])

@@ -28,11 +28,11 @@ def source_options(record: dict[str, Any], **given: Any) -> SourceOptions:
     """The options given now. Each one that is None stays as in the source's `record`, and an empty one is cleared."""
     values = record.get("options", {}) | {name: value or None for name, value in given.items() if value is not None}
     options = SourceOptions(**values)
-    absolute = {
+    absolute: dict[str, Any] = {
         name: [str(Path(file).expanduser().absolute()) for file in getattr(options, name) if file]
         for name in ("annotations", "exclude")
     }
-    return SourceOptions(**dataclasses.asdict(options) | absolute)
+    return dataclasses.replace(options, **absolute)
 
 
 def take_in(

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from vidlang.corpus.shards import Entry, ShardWriter
 from vidlang.corpus.store import Store
 from vidlang.features.cards import Card
 from vidlang.features.extraction import Extracted, Extractors
+from vidlang.features.speech import Transcriber
 from vidlang.locations import to_path
 from vidlang.sources.records import Text
 from vidlang.video.isolated import Decoder
@@ -32,6 +34,7 @@ class WorkerSettings:
     cards: tuple[Card, ...]
     language: str | None = None
     decoder: str = "pyav"
+    whisper: str = ""
 
 
 class Progress(NamedTuple):
@@ -78,6 +81,7 @@ class Worker:
 
     def __init__(self, settings: WorkerSettings, device: str, threads: int) -> None:
         self._settings = settings
+        self._transcriber = cache(lambda: Transcriber(settings.whisper, device, threads, settings.language))
         self._extractors = Extractors(device, threads)
         self.decoder = Decoder(settings.decoder, threads)
 
@@ -111,6 +115,14 @@ class Worker:
             rows = result.rows[card.name] if result else None
             writers[features_folder(card)].add(entry, rows.columns() if rows else None)
         if job["text_stamp"]:
-            texts = [Text(*cue, "narration") for cue in result.summary.cues] if result else []
+            cues = list(result.summary.cues) if result else []
+            if result and not cues and self._settings.whisper:
+                try:
+                    for heard in self._transcriber()(self.decoder.audio(to_path(job["path"]))):
+                        cues += heard
+                        yield Progress(0, 0, 0)  # Ray gives up on a run that reports nothing for half an hour
+                except UnreadableVideo as error:
+                    entry = entry._replace(error=f"cannot transcribe it: {error.reason}", transient=error.transient)
+            texts = [Text(*cue, "narration") for cue in cues]
             writers[TEXTS].add(entry._replace(stamp=job["text_stamp"]), text_columns(texts))
         yield Progress((1 - share) * job["size"], 0, 1)

@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from vidlang.corpus.catalog import SPEECH
 from vidlang.corpus.corpus import Corpus
 from vidlang.sources.records import SPLITS
 
@@ -46,7 +45,7 @@ def summarize(corpus: Corpus) -> dict[str, Any]:
         },
         "failed": listed(pd.concat([errors, not_found])),
         "partial": listed(entries["partial"]),
-        "unreadable_text": listed(texts.loc[~texts["stamp"].str.startswith(SPEECH), "error"]),
+        "unreadable_text": listed(texts.loc[corpus.readable.get_indexer(texts.index) >= 0, "error"]),
         "missing": int((videos["missing"] & ~unseen).sum()),
         "absent": int((unseen & (videos["path"] == "")).sum()),
         "skipped": dict(sum((Counter(record["skipped"]) for record in corpus.sources.values()), Counter())),

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from unittest import mock
 
 LOG_FILE = "logs/ray.log"
@@ -22,7 +22,11 @@ _LOCAL_ENVIRONMENT = {
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
-_OBJECT_STORE_BYTES = 256 << 20  # only job lists and progress pass through it
+_LOCAL_NODE: dict[str, Any] = {
+    "address": "local",
+    "include_dashboard": False,
+    "object_store_memory": 1 << 30,  # only job lists and progress pass through it
+}
 
 
 @contextmanager
@@ -45,8 +49,7 @@ def ray_session(corpus: Path) -> Iterator[None]:
             stack.callback(ray.shutdown)
             if local:
                 stack.enter_context(_private_node())
-            options = {"address": "local", "include_dashboard": False, "object_store_memory": _OBJECT_STORE_BYTES}
-            context = ray.init(logging_level=logging.INFO, log_to_driver=False, **(options if local else {}))
+            context: Any = ray.init(logging_level=logging.INFO, log_to_driver=False, **(_LOCAL_NODE if local else {}))
             logging.getLogger("ray").info("The workers' logs are in %s", context.address_info.get("session_dir"))
         yield
 
@@ -70,14 +73,13 @@ def _private_node() -> Iterator[None]:
 @contextmanager
 def _logging_to(path: Path) -> Iterator[None]:
     path.parent.mkdir(exist_ok=True)
-    handler = logging.FileHandler(path, encoding="utf-8")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    handler.setLevel(logging.INFO)
-    with ExitStack() as stack:
-        stack.callback(handler.close)
+    with path.open("a", encoding="utf-8", errors="backslashreplace") as file, ExitStack() as stack:
+        handler = logging.StreamHandler(file)
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        handler.setLevel(logging.INFO)
         stack.enter_context(warnings.catch_warnings())
         stack.enter_context(mock.patch.object(warnings, "showwarning", lambda message, *_: _warn(message)))
-        stack.enter_context(_native_errors_to(handler.stream))
+        stack.enter_context(_native_errors_to(file))
         for name in _LOGGERS:
             stack.enter_context(mock.patch.multiple(logging.getLogger(name), handlers=[handler], propagate=False))
         yield

@@ -45,7 +45,7 @@ def run_job(job: Job) -> None:
             run_config=ray.train.RunConfig(name=job.folder.name, storage_path=storage),
         )
         try:
-            message = trainer.fit().return_value
+            message = trainer.fit().return_value  # type: ignore[attr-defined]  # Ray annotates the old Result
         except ray.train.TrainingFailedError as error:
             message = (
                 f"The trainer failed: {str(error).strip().splitlines()[-1]} The same command resumes from the last "

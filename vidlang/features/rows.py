@@ -33,6 +33,18 @@ class Rows(NamedTuple):
         nearest = min(int(np.searchsorted(self.end, (start + end) / 2, side="right")), len(self.end) - 1)
         return slice(nearest, nearest + 1)
 
+    def over(self, other: "Rows") -> np.ndarray:
+        """These rows on another extractor's clock: for each of its rows, the mean of these, weighted by shared time."""
+        aligned = np.empty((len(other.start), self.vectors.shape[1]), np.float32)
+        firsts, lasts = np.searchsorted(self.end, other.start, side="right"), np.searchsorted(self.start, other.end)
+        for i, (first, last) in enumerate(zip(firsts, lasts, strict=True)):
+            shared = np.minimum(self.end[first:last], other.end[i]) - np.maximum(self.start[first:last], other.start[i])
+            if shared.sum() > 0:
+                aligned[i] = shared / shared.sum() @ self.vectors[first:last]
+            else:  # one stream may end a moment before the other
+                aligned[i] = self.vectors[min(first, len(self.vectors) - 1)]
+        return aligned
+
 
 def normalize(vectors: np.ndarray) -> np.ndarray:
     """float32 vectors of unit length; a zero vector stays zero."""

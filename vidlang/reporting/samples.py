@@ -87,7 +87,7 @@ def pictures(corpus: Corpus, moments: Iterable[Moment]) -> dict[Moment, str]:
     wanted: defaultdict[str, set[float]] = defaultdict(set)
     for moment in moments:
         wanted[moment.video].add(moment.seconds)
-    found = {}
+    found: dict[Moment, str] = {}
     with Decoder() as decoder, bar("thumbnails", len(wanted), "videos", iterable=wanted.items()) as videos:
         for video, times in videos:
             if not (location := corpus.videos.at[video, "path"]):

@@ -11,7 +11,8 @@ from vidlang.corpus.corpus import Corpus, StrPath
 from vidlang.engine.extract import run_jobs
 from vidlang.errors import UserError
 from vidlang.features.cards import DEFAULT_EXTRACTORS, Card, load_cards
-from vidlang.features.weights import pinned
+from vidlang.features.speech import DEFAULT_WHISPER
+from vidlang.features.weights import fetch, pinned
 from vidlang.progress import count, say
 from vidlang.settings import comma_list, digest
 from vidlang.sources.listing import read_source
@@ -32,23 +33,34 @@ class Reading(TypedDict, total=False):
     exclude: StrPath | Sequence[StrPath] | None
 
 
+class Extracting(Reading, total=False):
+    """The keyword arguments of `extract`."""
+
+    transcribe: bool | str | None
+    retry_failed: bool
+    decoder: str
+
+
 def extract(
     source: StrPath,
     out: StrPath,
     extractors: str | Sequence[str] | None = None,
     *,
+    transcribe: bool | str | None = None,
     retry_failed: bool = False,
     decoder: str = "pyav",
     **reading: Unpack[Reading],
 ) -> dict[str, Any]:
     """Decode a source's videos and store what the corpus at `out` lacks. Returns the corpus's status.
 
+    `transcribe` (True, or a Whisper model's name) supplies cues for videos that have no text.
     Without `extractors`, those used on this source before run again, and on a new source siglip and xclip.
     """
     check_decoder(decoder)
     record = intake.remembered(out, source)
     options = intake.source_options(record, **reading)
     cards = chosen_cards(extractors, record)
+    whisper = _whisper(transcribe, record.get("whisper", ""))
     listing = read_source(Path(source).expanduser(), options)
     _check_found(listing, source)
     cards = {spec: pinned(card) for spec, card in cards.items()}
@@ -58,10 +70,11 @@ def extract(
                 say(f"The {card.name} card has changed, so its rows are made again. The old ones stay until `prune`.")
             corpus.cards[card.name] = card
         used = record.get("extractors", {}) | {card.name: spec for spec, card in cards.items()}
-        listed = intake.take_in(corpus, listing, source, options, digest([options.language]), extractors=used)
+        speech = digest([options.language, whisper])
+        listed = intake.take_in(corpus, listing, source, options, speech, extractors=used, whisper=whisper)
         present, named = listed.index[listed["size"] >= 0], listed.index[listed["path"] != ""]
         del listing, listed
-        settings = jobs.WorkerSettings(corpus.path, tuple(cards.values()), options.language, decoder)
+        settings = jobs.WorkerSettings(corpus.path, tuple(cards.values()), options.language, decoder, whisper)
         todo = jobs.plan(corpus, present, settings.cards, retry_failed)
         names = ", ".join(card.name for card in settings.cards)
         say(f"{count(len(present), 'video')}: {len(todo):,} to extract ({names})")
@@ -80,6 +93,15 @@ def chosen_cards(extractors: str | Sequence[str] | None, record: dict[str, Any])
     if len({card.name for card in cards.values()}) < len(cards) or len(cards) > MAX_EXTRACTORS:
         raise UserError(f"Give up to {MAX_EXTRACTORS} extractors with different names, not {', '.join(cards)}.")
     return cards
+
+
+def _whisper(transcribe: bool | str | None, before: str) -> str:
+    if transcribe is None:
+        return before
+    name = (before or DEFAULT_WHISPER) if transcribe is True else transcribe or ""
+    if name:
+        fetch(name)  # a wrong name shows before the corpus remembers it
+    return str(Path(name).absolute()) if name and Path(name).exists() else name
 
 
 def _check_found(listing: Listing, source: StrPath) -> None:
@@ -102,11 +124,20 @@ def _outcome(corpus: Corpus, ids: pd.Index) -> dict[str, Any]:
 
 
 def import_features(
-    source: StrPath, extractor: str, out: StrPath, *, rows_per_second: float | None = None, **reading: Unpack[Reading]
+    source: StrPath,
+    extractor: str,
+    out: StrPath,
+    *,
+    rows_per_second: float | None = None,
+    key: str | None = None,
+    **reading: Unpack[Reading],
 ) -> dict[str, Any]:
-    """Store a folder of `<video id>.npy` files as an extractor's rows. Returns the corpus's status."""
+    """Store a folder of `<video id>.npy` files, or a pickled file, as an extractor's rows. Returns the status.
+
+    `key` chooses `2d` or `3d` in one of HowTo100M's files.
+    """
     options = intake.source_options(intake.remembered(out, source), **reading)
-    return _outcome(*exchange.import_rows(source, out, extractor, rows_per_second, options))
+    return _outcome(*exchange.import_rows(source, out, extractor, rows_per_second, key, options))
 
 
 def export_features(corpus: StrPath, extractor: str, out: StrPath) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from vidlang.corpus.corpus import TEXTS, Corpus, StrPath, features_folder
 from vidlang.corpus.examples import text_vectors_folder
-from vidlang.locations import to_path
+from vidlang.locations import exists, split_member, to_path
 from vidlang.tokens.codebook import find_codebook
 
 _DATA = ("catalog", "codebooks", "features", "text-vectors", TEXTS, "tokens")
@@ -29,7 +29,7 @@ def prune(corpus: StrPath) -> dict[str, Any]:
         gone = [
             v
             for v, path in missing.loc[missing["source"].isin(mounted), "path"].items()
-            if not os.path.exists(to_path(path))
+            if split_member(path) or not exists(path)
         ]
         opened.save(videos.drop(gone))
         current = {TEXTS: opened.text_entries}

@@ -13,7 +13,7 @@ from vidlang.models import folder as files
 from vidlang.models.lookup import find_model
 from vidlang.progress import say
 from vidlang.reporting.page import write_report
-from vidlang.stages.features import Reading, chosen_cards, extract
+from vidlang.stages.features import Extracting, chosen_cards, extract
 from vidlang.stages.models import model_name, train
 from vidlang.stages.status import corpus_status
 from vidlang.stages.tokens import tokenize
@@ -30,8 +30,8 @@ def report(corpus: StrPath, model: StrPath | None = None) -> dict[str, Any]:
     """
     opened = Corpus(corpus)
     by_age = sorted(files.stored_models(opened.path).values(), key=lambda path: (path / files.WEIGHTS).stat().st_mtime)
-    towers = [name for name, card in opened.cards.items() if card.text]
-    return _report(opened, model or next(iter([*reversed(by_age), *towers]), None), [])
+    zero_shot = next((name for name, card in opened.cards.items() if card.text), None)
+    return _report(opened, model or (by_age[-1] if by_age else zero_shot), [])
 
 
 def _report(corpus: Corpus, name: StrPath | None, notes: list[str]) -> dict[str, Any]:
@@ -53,9 +53,7 @@ def run(
     name: str | None = None,
     settings: Mapping[str, Any] | None = None,
     extractors: str | Sequence[str] | None = None,
-    retry_failed: bool = False,
-    decoder: str = "pyav",
-    **reading: Unpack[Reading],
+    **extracting: Unpack[Extracting],
 ) -> dict[str, Any]:
     """Extract, tokenize, train, evaluate and write `report.html`. A rerun does only what is missing."""
     needed = load_recipe(str(recipe), settings).data.extractor  # mistakes show before the hours of extraction
@@ -67,7 +65,7 @@ def run(
     for card in cards.values():
         if card.name == needed and card.text is None:
             raise no_text_tower(card)
-    outcome = extract(source, out, list(cards), retry_failed=retry_failed, decoder=decoder, **reading)
+    outcome = extract(source, out, list(cards), **extracting)
     tokenize(out)
     training, notes = None, []
     try:

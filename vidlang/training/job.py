@@ -84,7 +84,8 @@ def _check_enough(corpus: Corpus, train: Examples, validation: Examples) -> None
         return
     if not corpus.text_entries["rows"].any():
         raise NothingToTrain(
-            "No video has any text. Put subtitles beside the videos (name.srt, name.en.vtt), or give --annotations."
+            "No video has any text. Put subtitles beside the videos (name.srt, name.en.vtt), give --annotations, "
+            "or add --transcribe."
         )
     outside = train.outside + validation.outside
     raise NothingToTrain(

@@ -47,7 +47,7 @@ class Recipe(Settings):
 def load_recipe(name: str | Path, changes: Mapping[str, Any] | None = None) -> Recipe:
     """A shipped recipe or a YAML file, with `changes` such as `{"train.epochs": 3}`."""
     values = read_settings(str(name), "configs", "recipe")
-    sections = {"data": DataSettings, "model": ModelSettings, "train": TrainSettings}
+    sections: dict[str, type[Settings]] = {"data": DataSettings, "model": ModelSettings, "train": TrainSettings}
     keys = [f"{section}.{key}" for section, kind in sections.items() for key in kind.model_fields]
     for key, value in (changes or {}).items():
         if key not in keys and not key.startswith("objectives."):

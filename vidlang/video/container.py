@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,10 +14,12 @@ from av.container import InputContainer
 from av.format import Flags
 from av.stream import Disposition, Stream
 
+from vidlang.locations import split_member
 from vidlang.video.records import MAX_SIDE_PIXELS, UnreadableVideo
 
 # In formats whose clock may restart, such as MPEG-TS, a longer gap is a splice. The ffmpeg program uses the same value.
 SPLICE_SECONDS = 10.0
+_MAX_OFFSET = 1 << 42  # 4 TiB, which common file systems can seek to
 
 
 @dataclass(frozen=True)
@@ -38,18 +41,18 @@ class VideoFile:
             raise UnreadableVideo(self.path, f"cannot be read ({error.strerror})", transient=True) from None
 
     def _open(self, stack: ExitStack) -> "Container":
-        status = os.stat(self.path)
+        path, start, end = split_member(self.path) or (self.path, 0, None)
+        status = os.stat(path)
+        size = status.st_size if end is None else end - start
         if not stat.S_ISREG(status.st_mode):
             raise UnreadableVideo(self.path, "is not a regular file")
-        if status.st_size == 0:
+        if size == 0:
             raise UnreadableVideo(self.path, "the file is empty")
         # FFmpeg gets bytes but neither a name nor a protocol. So no name can pass for a URL or a pattern, and no
         # playlist can make it open anything else.
-        file = stack.enter_context(open(self.path, "rb", buffering=0))  # noqa: SIM115
+        file = ByteRange(stack.enter_context(open(path, "rb", buffering=0)), start, size)  # noqa: SIM115
         try:
-            demuxer = av.open(
-                _Bytes(file), "r", container_options={"protocol_whitelist": "none"}, metadata_errors="replace"
-            )
+            demuxer = av.open(file, "r", container_options={"protocol_whitelist": "none"}, metadata_errors="replace")
         except av.FFmpegError:
             file.seek(4)
             if file.read(4) == b"ftyp":
@@ -57,28 +60,33 @@ class VideoFile:
                     self.path, "the file is truncated or damaged: its MP4 index cannot be read"
                 ) from None
             raise UnreadableVideo(self.path, "is not a video, or is truncated or damaged at its start") from None
-        return Container(self, stack.enter_context(demuxer), file, status.st_size)
+        return Container(self, stack.enter_context(demuxer), file, size)
 
 
-class _Bytes:
-    """A file without its name."""
+class ByteRange:
+    """A whole file or a member of a tar file, without its name."""
 
-    def __init__(self, file: BinaryIO) -> None:
-        self.read, self.tell, self._file = file.read, file.tell, file
+    def __init__(self, file: BinaryIO, start: int, size: int) -> None:
+        self._file, self._start, self._size = file, start, size
+        file.seek(start)
 
-    def seek(self, offset: int, whence: int) -> int:
-        try:
-            return self._file.seek(offset, whence)
-        except OSError as error:
-            if error.errno != errno.EINVAL:
-                raise
+    def tell(self) -> int:
+        return self._file.tell() - self._start
+
+    def read(self, count: int = sys.maxsize) -> bytes:
+        return self._file.read(max(0, min(count, self._size - self.tell())))
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self.tell(), os.SEEK_END: self._size}[whence]
+        if not 0 <= position < _MAX_OFFSET:
             return -errno.EINVAL  # a false offset in the file is the demuxer's to handle; the disk is fine
+        return self._file.seek(self._start + position) - self._start
 
 
 class Container:
     """An open file. `failed` turns true once the demuxer gives up before the end."""
 
-    def __init__(self, source: VideoFile, demuxer: InputContainer, file: BinaryIO, size_bytes: int) -> None:
+    def __init__(self, source: VideoFile, demuxer: InputContainer, file: ByteRange, size_bytes: int) -> None:
         self.source, self.demuxer, self.file, self.size_bytes = source, demuxer, file, size_bytes
         self.format = demuxer.format.name.split(",")[0]
         self.may_splice = bool(demuxer.format.flags & Flags.ts_discont.value)  # type: ignore[operator]

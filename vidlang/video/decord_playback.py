@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import av
 import numpy as np
 
-from vidlang.locations import to_location
+from vidlang.locations import split_member, to_location
 from vidlang.video.pictures import Painter
 from vidlang.video.playback import Playback, Shown
 from vidlang.video.records import UnreadableVideo
@@ -33,11 +33,12 @@ class DecordPlayback(Playback):
 
         slots = np.flatnonzero(self.wanted)
         expected = self._spot_checks(slots[[0, len(slots) // 2, -1]])
-        with open(self.source.path, "rb") as file:
+        with self.source.open() as container:
             # decord takes a name only as UTF-8, and reads an open file into memory whole.
-            named = to_location(self.source.path) == self.source.path
+            named = to_location(self.source.path) == self.source.path and not split_member(self.source.path)
+            container.file.seek(0)
             reader = decord.VideoReader(
-                os.path.abspath(self.source.path) if named else file, num_threads=self.source.threads
+                os.path.abspath(self.source.path) if named else container.file, num_threads=self.source.threads
             )
         edges = self.timeline.edges
         starts = reader.get_frame_timestamp(range(len(reader)))[:, 0]

@@ -14,6 +14,7 @@ from typing import IO, Any, Self
 
 import numpy as np
 
+from vidlang.locations import split_member
 from vidlang.video.records import Chunk, Path, Sampling, Summary, UnreadableVideo, check_decoder
 
 _COMMAND = [sys.executable, "-P", "-m", "vidlang.video.child"]
@@ -88,7 +89,9 @@ class Decoder:
         return seconds
 
     def _call(self, function: str, path: Path, **arguments: object) -> Iterator[Any]:
-        path = os.path.join(os.getcwd(), os.fsdecode(path)) if not os.path.isabs(path) else os.fsdecode(path)
+        path = os.fsdecode(path)
+        if not os.path.isabs(path) and not split_member(path):
+            path = os.path.join(os.getcwd(), path)
         child, kind = self._take(), "item"
         try:
             child.send((function, path, arguments))
