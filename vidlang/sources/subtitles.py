@@ -37,7 +37,7 @@ def read_subtitles(path: str | Path) -> list[Cue]:
     with reading(path):
         if Path(path).stat().st_size > MAX_BYTES:
             raise file_error(path, f"subtitles may take {MAX_BYTES >> 20} MiB at most. Split the video and the file.")
-    text = re.sub(r"\r*\n|\r", "\n", read_text(path).replace("\ufeff", ""))
+    text = re.sub(r"\r{0,2}\n|\r", "\n", read_text(path).replace("\ufeff", ""))
     if text.lstrip().startswith("{"):
         cues = _json3_cues(text, path)
     elif re.search(r"^\[(Script Info|Events)\]", text, re.MULTILINE | re.IGNORECASE):
