@@ -1,4 +1,4 @@
-"""`vidlang tokenize` as a script, with the same arguments."""
+"""`vidlang tokenize` as a script, with the same arguments. Named tokenize.py, it would hide the standard module."""
 
 import sys
 
