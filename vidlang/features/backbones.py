@@ -1,16 +1,19 @@
-"""A card's backbone as a PyTorch module."""
+"""A card's backbone as a PyTorch module, tried once so that a card that does not fit it stops the run at the start."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from vidlang.errors import UserError
-from vidlang.features.cards import Card
+from vidlang.features.cards import RANDOM, Card
+from vidlang.features.libraries import Forward, load_network
+from vidlang.features.random_weights import seeded, settle_batch_norms
+from vidlang.features.tokenizer import TOKENIZER_FILE, Tokenizer
 from vidlang.features.weights import fetch_weights
-
-Forward = Callable[[Any, Tensor], Tensor]
 
 
 class Visual(nn.Module):
@@ -41,33 +44,72 @@ class Textual(nn.Module):
         return self.network.get_text_features(input_ids=ids).pooler_output
 
 
-def _pretrained(card: Card) -> Any:
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        network, report = transformers.AutoModel.from_pretrained(
-            fetch_weights(card), use_safetensors=True, trust_remote_code=False, dtype=torch.float32,
-            output_loading_info=True,
-        )  # fmt: skip
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot load {card.weights} for the extractor {card.name!r}: {error}") from None
-    if missing := sorted(report["missing_keys"]):
-        raise UserError(f"{card.weights} lacks {len(missing)} weights, such as {missing[0]}. Give a whole checkpoint.")
-    return network
-
-
-def _transformers(card: Card) -> tuple[nn.Module, Forward]:
-    network = _pretrained(card)
-    if card.window > 1:
-        return network, lambda network, pixels: network.get_video_features(pixel_values=pixels).pooler_output
-    return network, lambda network, pixels: network.get_image_features(pixel_values=pixels[:, 0]).pooler_output
-
-
 def visual(card: Card) -> nn.Module:
-    return Visual(card, *_transformers(card)).eval()
+    with seeded():
+        module = Visual(card, *_network(card)).eval()
+    fault = f"The {card.name} model does not take windows of {card.window} × {card.size} × {card.size} pixels"
+    with explained(fault, "Check the card's window and size."), seeded():
+        if card.weights == RANDOM:
+            settle_batch_norms(module, lambda: module(sample_windows(card, 2)))
+        _check_output(card, module, sample_windows(card, 1))
+    if card.fit == "short_side":
+        with explained(f"The {card.name} model does not take frames of any shape", "Set fit to crop or squash."):
+            _check_output(card, module, sample_windows(card, 1, wide=True))
+    if card.text:  # now, because mending the card after the extraction would make its rows stale
+        _text_tower(card, module.network)
+    return module
 
 
 def textual(card: Card) -> nn.Module:
-    return Textual(_pretrained(card)).eval()
+    with seeded():
+        return _text_tower(card, _network(card)[0])
+
+
+def sample_windows(card: Card, count: int, wide: bool = False) -> Tensor:
+    """Seeded noise that has detail at every scale, as pictures do. A wide frame has an odd width."""
+    shape = card.window, card.size, card.size * 3 // 2 | 1 if wide else card.size
+    generator = torch.Generator().manual_seed(0)
+    layers = (torch.randn(count, 3, 2, cells, cells, generator=generator) for cells in (2, 8, 32, 128))
+    noise = torch.stack([functional.interpolate(layer, shape, mode="trilinear") for layer in layers]).sum(dim=0)
+    return (128 + 48 * noise).clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 4, 1).contiguous()
+
+
+def sample_ids(card: Card, count: int) -> Tensor:
+    assert card.text
+    tokenizer = Tokenizer(card.text, fetch_weights(card) / TOKENIZER_FILE)
+    return torch.from_numpy(tokenizer(["stir the soup " * (count + number) for number in range(count)]))
+
+
+@contextmanager
+def explained(fault: str, remedy: str) -> Iterator[None]:
+    """Turns what a library raises about a user's card, which may be anything, into a `UserError`."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        raise UserError(f"{fault} ({reason}). {remedy}") from error
+
+
+def _network(card: Card) -> tuple[nn.Module, Forward]:
+    fetch_weights(card)
+    with explained(f"Cannot load the {card.name} model", "Check the card's architecture, arguments and weights."):
+        return load_network(card)
+
+
+def _text_tower(card: Card, network: nn.Module) -> nn.Module:
+    module = Textual(network).eval()
+    with explained(f"The {card.name} model has no text tower that fits its card", "Check text, or leave it out."):
+        _check_output(card, module, sample_ids(card, 1))
+    return module
+
+
+def _check_output(card: Card, module: nn.Module, sample: Tensor) -> None:
+    with torch.no_grad():
+        [row] = module(sample)
+    if row.shape != (card.width,):
+        shape = " × ".join(map(str, row.shape))
+        raise UserError(f"The {card.name} card has width: {card.width}, but its model gives {shape}. Correct the card.")
+    if not row.half().isfinite().all():
+        raise UserError(f"The {card.name} model gives NaN or huge values. Check its weights, mean and std.")

@@ -1,48 +1,88 @@
 """Extractor cards: everything that decides what a backbone's rows are."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, model_validator
 
-from vidlang.errors import UserError
-from vidlang.settings import Settings, digest, is_yaml, read_settings, shipped
-from vidlang.video.records import Sampling
+from vidlang.errors import UserError, unknown
+from vidlang.features.timm_cards import timm_values
+from vidlang.settings import Settings, digest, is_yaml, locate, merge, read_settings, read_yaml, shipped
+from vidlang.video.records import Fit, Sampling
 
 DEFAULT_EXTRACTORS = ("siglip", "xclip")
+GROUPS = "extractors/groups"
+RANDOM = "random"
+
+_TIMM = "timm/"
+_CHECKPOINTS = (".bin", ".ckpt", ".pt", ".pth", ".pyth", ".safetensors", ".tar")
 
 
 class TextTower(Settings):
     """Text is stripped of the characters in `drop`, then cut or padded to `length` tokens."""
 
-    length: PositiveInt
+    length: Annotated[int, Field(gt=0, le=8192)]
     pad: str
     drop: str = ""
+    lowercase: bool = False
 
 
 class Card(Settings):
+    """docs/extractors.md describes the fields."""
+
     name: str
     about: str = ""
-    library: Literal["transformers", "imported"]
+    library: Literal["transformers", "timm", "torchvision", "pytorchvideo", "vidlang", "imported"]
+    architecture: str = ""
+    arguments: dict[str, JsonValue] = Field(default={})
     weights: str = ""
     revision: str = ""
     fps: Annotated[float, Field(gt=0, le=120)]
     window: Annotated[int, Field(gt=0, le=256)] = 1
+    fill: Literal["last", "black"] = "last"
     size: Annotated[int, Field(gt=0, le=2048)] = 224
-    resize: PositiveInt | None = None
+    resize: Annotated[int, Field(gt=0, le=4096)] | None = None
     fit: Literal["squash", "crop", "short_side"] = "crop"
     resample: Literal["bilinear", "bicubic"] = "bilinear"
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.229, 0.224, 0.225)
     width: PositiveInt
+    unit_length: bool = False
     half_precision: bool = False
     text: TextTower | None = None
 
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.resize and (self.resize < self.size or self.fit == "short_side"):
+            raise ValueError("resize comes before a crop, so it must be at least size, and fit cannot be short_side")
+        if self.text and self.library != "transformers":
+            raise ValueError("only a transformers model can have a text tower; leave out text")
+        if self.library == "transformers" and self.arguments:
+            raise ValueError("a transformers model is built from its config.json; leave out arguments")
+        if not self.architecture and (self.weights == RANDOM or self.library not in ("transformers", "imported")):
+            raise ValueError(f"architecture is missing; give the model's name in {self.library}")
+        if self.weights == RANDOM and self.revision:
+            raise ValueError("random weights have no revision; leave it out")
+        return self
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    @property
+    def crops_as_torchvision(self) -> bool:
+        """torchvision rounds a crop's offset to even, and the others down. That pixel costs ResNet-50 2% in cosine."""
+        return self.library in ("timm", "torchvision", "pytorchvideo")
+
     @property
     def sampling(self) -> Sampling:
-        return Sampling(self.fps, self.size, self.fit, self.resample, self.resize)
+        """What to ask of the decoder. Extraction makes the crops that the decoder does not offer."""
+        if self.fit == "crop" and not self.crops_as_torchvision:
+            return Sampling(self.fps, self.size, "crop", self.resample, self.resize)
+        fit: Fit = "squash" if self.fit == "squash" else "short_side"
+        return Sampling(self.fps, self.resize or self.size, fit, self.resample)
 
     @property
     def row_seconds(self) -> float:
@@ -66,17 +106,80 @@ def check_name(name: str, kind: str) -> str:
     return name
 
 
+def is_url(weights: str) -> bool:
+    return weights.startswith(("https://", "http://"))
+
+
 def load_card(name: str) -> Card:
-    """A shipped card by name, or the user's own by path."""
-    values = read_settings(name, "extractors", "extractor")
-    return Card.parse({**values, "name": check_name(Path(name).stem, "an extractor")}, name)
+    """A shipped card by name, the user's own by path, or `timm/MODEL`; each may be followed by `=WEIGHTS`."""
+    source, weights = _split(name)
+    if is_yaml(source) or source in shipped("extractors"):
+        values = _read(source) | {"name": Path(source).stem}
+    elif source.startswith(_TIMM):
+        values = timm_values(source.removeprefix(_TIMM)) | {"name": source.replace("/", "-")}
+    elif members := _members(source):
+        raise UserError(f"{source} stands for several extractors. Give one of them: {', '.join(members)}.")
+    else:
+        raise unknown("extractor", source, [*shipped("extractors"), *shipped(GROUPS), f"{_TIMM}MODEL"])
+    check_name(values["name"], "an extractor")
+    return Card.parse(_with_weights(values, weights) if weights else values, source)
 
 
 def load_cards(names: Sequence[str]) -> dict[str, Card]:
     """The cards that `--extractors` asks for, each under a name that finds it again from any working directory."""
-    return {str(Path(name).expanduser().absolute()) if is_yaml(name) else name: load_card(name) for name in names}
+    return {found: load_card(found) for name in names for found in _expand(name)}
 
 
 def names_card(name: str) -> bool:
     """Whether `load_card` would take `name` for a card."""
-    return name in shipped("extractors") or is_yaml(name)
+    source, _ = _split(name)
+    return is_yaml(source) or source in shipped("extractors") or source.startswith(_TIMM)
+
+
+def _split(name: str) -> tuple[str, str]:
+    """The two sides of `CARD=WEIGHTS`, either of which may be a path with an equals sign in it."""
+    match = None if is_yaml(name) else re.fullmatch(r"(.+?\.ya?ml|[^=]+)=(.*)", name, re.IGNORECASE | re.DOTALL)
+    if match and not match[2]:
+        raise UserError(f"{name} names no weights. Write {name}PATH, or leave out the equals sign.")
+    return (match[1], _located(match[2], Path())) if match else (name, "")
+
+
+def _members(name: str) -> list[str]:
+    return read_settings(name, GROUPS, "group")["cards"] if name in shipped(GROUPS) else []
+
+
+def _expand(name: str) -> list[str]:
+    """A name for each card that `name` stands for. A group's weights go to the card that has none; random, to all."""
+    source, weights = _split(name)
+    suffix = f"={weights}" if weights else ""
+    if members := _members(source):
+        return [member + suffix if weights == RANDOM or not load_card(member).weights else member for member in members]
+    return [(str(Path(source).expanduser().absolute()) if is_yaml(source) else source) + suffix]
+
+
+def _read(source: str) -> dict[str, Any]:
+    """A card file's values, over those of its base."""
+    path = locate(source, "extractors", "extractor")
+    values, own = read_settings(source, "extractors", "extractor"), read_yaml(path)
+    if isinstance(own.get("weights"), str) and own["weights"]:
+        base = read_settings(own.pop("base"), "extractors", "extractor") if "base" in own else {}
+        own["weights"] = _located(own["weights"], path.parent)
+        values = merge(_with_weights(base, own["weights"]), own)
+    return values
+
+
+def _with_weights(values: dict[str, Any], weights: str) -> dict[str, Any]:
+    """`values` for other weights. A transformers model that loses its own still needs their folder, for its config."""
+    changed = values | {"weights": weights, "revision": ""}
+    if weights == RANDOM and values.get("library") == "transformers":
+        changed.setdefault("architecture", values.get("weights", ""))
+    return changed
+
+
+def _located(weights: str, folder: Path) -> str:
+    """`weights`, made absolute if it is a path. `owner/name` is on the Hugging Face Hub unless it is in `folder`."""
+    path = folder / os.path.expanduser(weights)
+    on_hub = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", weights) and not weights.endswith(_CHECKPOINTS)
+    if weights == RANDOM or is_url(weights) or (on_hub and not os.path.exists(path)):
+        return weights
+    return str(path.absolute())

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from vidlang.features.cards import Card
-from vidlang.features.rows import Rows
+from vidlang.features.rows import Rows, normalize
 from vidlang.features.runtime import Encoder, load_encoder
 from vidlang.video.isolated import Decoder
 from vidlang.video.records import Summary, UnreadableVideo
+
+MAX_ASPECT = 4  # longer frames lose their ends, or a ribbon-shaped video could take gigabytes
 
 
 @dataclass(frozen=True)
@@ -31,28 +33,40 @@ class _Stream:
 
     def __init__(self, card: Card, encode: Encoder, batch_frames: int) -> None:
         self.card, self._encode = card, encode
-        self._batch = card.window * max(1, batch_frames // card.window)
+        self._batch_pixels = batch_frames * card.size**2  # so that wide frames come in smaller batches
         self._waiting: list[np.ndarray] = []
         self._vectors: list[np.ndarray] = []
         self.seconds = 0.0
 
     def add(self, frames: np.ndarray) -> None:
         self.seconds += len(frames) / self.card.fps
+        frames = _cropped(frames, self.card)
+        windows = max(1, self._batch_pixels // (self.card.window * frames.shape[1] * frames.shape[2]))
         for frame in frames:
             self._waiting.append(frame)
-            if len(self._waiting) == self._batch:
+            if len(self._waiting) == windows * self.card.window:
                 self._flush()
 
     def finish(self, duration: float) -> Rows:
         if self._waiting:
-            self._waiting += [self._waiting[-1]] * (-len(self._waiting) % self.card.window)
+            filler = np.zeros_like(self._waiting[-1]) if self.card.fill == "black" else self._waiting[-1]
+            self._waiting += [filler] * (-len(self._waiting) % self.card.window)
             self._flush()
         return Rows.regular(np.concatenate(self._vectors), self.card.row_seconds, duration)
 
     def _flush(self) -> None:
         frames = np.stack(self._waiting)
         self._waiting = []
-        self._vectors.append(self._encode(frames.reshape(-1, self.card.window, *frames.shape[1:])))
+        vectors = self._encode(frames.reshape(-1, self.card.window, *frames.shape[1:]))
+        self._vectors.append(normalize(vectors) if self.card.unit_length else vectors)
+
+
+def _cropped(frames: np.ndarray, card: Card) -> np.ndarray:
+    """The middle of the decoder's frames [n, height, width, 3], where they are larger than the model's."""
+    side = card.size * (MAX_ASPECT if card.fit == "short_side" else 1)
+    margins = (max(0, length - side) / 2 for length in frames.shape[1:3])
+    top, left = (round(margin) if card.crops_as_torchvision else int(margin) for margin in margins)
+    return frames[:, top : top + side, left : left + side]
 
 
 class Extractors:

@@ -1,7 +1,5 @@
 """Running a backbone fast: OpenVINO on CPUs, PyTorch in mixed precision on GPUs."""
 
-import os
-import shutil
 import sys
 import warnings
 from collections.abc import Callable
@@ -10,10 +8,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import platformdirs
-from filelock import FileLock
 
 from vidlang.errors import UserError
+from vidlang.features.cache import cached
 from vidlang.features.cards import Card
 from vidlang.features.devices import half_type
 from vidlang.features.weights import pinned
@@ -23,7 +20,8 @@ from vidlang.settings import digest
 Tower = Literal["visual", "textual"]
 Encoder = Callable[[np.ndarray], np.ndarray]
 
-_GRAPH_VERSION = 1  # raise it when backbones.py computes something else, to convert the cached graphs again
+_GRAPH_FILE = "model.xml"
+_GRAPH_VERSION = 1  # raise it when a backbone computes something else, to convert the cached graphs again
 
 
 def load_encoder(card: Card, tower: Tower, device: str, threads: int = 0) -> Encoder:
@@ -45,45 +43,50 @@ def torch_encoder(card: Card, tower: Tower, device: str) -> Encoder:
 
 
 def openvino_encoder(card: Card, tower: Tower, threads: int) -> Encoder:
+    return _compile(converted(card, tower), card.half_precision, threads)
+
+
+def converted(card: Card, tower: Tower) -> Path:
+    """The backbone's OpenVINO graph, converted once per machine."""
+    name = f"{tower}-{digest([card.fingerprint, version('openvino'), _GRAPH_VERSION])}"
+    return cached(name, lambda folder: _convert(card, tower, folder / _GRAPH_FILE)) / _GRAPH_FILE
+
+
+def _compile(graph: Path, half_precision: bool, threads: int) -> Encoder:
     core = _openvino().Core()
-    bf16 = card.half_precision and "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    bf16 = half_precision and "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     options = {
         "INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_CPU_PINNING": False,  # pinned workers would all choose the first core
     }
-    compiled = core.compile_model(core.read_model(converted(card, tower)), "CPU", options)
+    compiled = core.compile_model(core.read_model(graph), "CPU", options)
     return lambda batch: compiled(batch)[0]
 
 
-def converted(card: Card, tower: Tower) -> Path:
-    """The backbone's OpenVINO graph, converted once per machine."""
-    cache = Path(os.environ.get("VIDLANG_CACHE") or platformdirs.user_cache_dir("vidlang"))
-    folder = cache / f"{tower}-{digest([card.fingerprint, version('openvino'), _GRAPH_VERSION])}"
-    if not folder.is_dir():
-        cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
-            if not folder.is_dir():
-                say(f"Converting {card.name} ({tower}) for this CPU, once")
-                draft = folder.with_suffix(".draft")
-                shutil.rmtree(draft, ignore_errors=True)
-                _openvino().save_model(_trace(card, tower), draft / "model.xml", compress_to_fp16=False)
-                draft.rename(folder)
-    return folder / "model.xml"
-
-
-def _trace(card: Card, tower: Tower) -> Any:
+def _convert(card: Card, tower: Tower, graph: Path) -> None:
+    """Tracing can freeze the example's shape into the graph, so the graph is then checked on another."""
+    say(f"Converting {card.name} ({tower}) for this CPU, once")
     import torch
 
-    if tower == "textual" and card.text:
-        example = torch.zeros(2, card.text.length, dtype=torch.int64)
+    from vidlang.features.backbones import explained, sample_ids, sample_windows
+
+    module, any_shape = _module(card, tower), tower == "visual" and card.fit == "short_side"
+    if tower == "visual":
+        example, other = sample_windows(card, 2), sample_windows(card, 1, wide=any_shape)
     else:
-        example = torch.zeros(2, card.window, card.size, card.size, 3, dtype=torch.uint8)
-    shape = [-1, *example.shape[1:]]
-    if tower == "visual" and card.fit == "short_side":
-        shape[2:4] = -1, -1
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        return _openvino().convert_model(_module(card, tower), example_input=example, input=shape)
+        example, other = sample_ids(card, 2), sample_ids(card, 1)
+    shape = [-1, card.window, -1, -1, 3] if any_shape else [-1, *example.shape[1:]]
+    remedy = "Set fit to crop or squash." if any_shape else "Use a GPU or another model."
+    unsupported = f"OpenVINO cannot run the {card.name} model", remedy
+    with explained(*unsupported), warnings.catch_warnings(action="ignore"), torch.no_grad():
+        expected = module(other).numpy()
+        model = _openvino().convert_model(module, example_input=example, input=shape)
+    _openvino().save_model(model, graph, compress_to_fp16=False)
+    del module, model
+    with explained(*unsupported):
+        if not np.linalg.norm(_compile(graph, False, 0)(other.numpy()) - expected) <= 0.01 * np.linalg.norm(expected):
+            raise ValueError("its output differs from PyTorch's")
 
 
 def _module(card: Card, tower: Tower) -> Any:

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer
 
 from vidlang.errors import UserError
 from vidlang.features.cards import Card
 from vidlang.features.devices import pick_device
 from vidlang.features.runtime import load_encoder
+from vidlang.features.tokenizer import TOKENIZER_FILE, Tokenizer
 from vidlang.features.weights import fetch_weights
 
 
 def tokenizer_file(card: Card) -> Path:
-    return fetch_weights(card) / "tokenizer.json"
+    return fetch_weights(card) / TOKENIZER_FILE
 
 
 def no_text_tower(card: Card) -> UserError:
@@ -26,17 +26,13 @@ class TextEncoder:
         if card.text is None:
             raise no_text_tower(card)
         self.width = card.width
-        self._dropped = str.maketrans("", "", card.text.drop)
-        self._tokenizer = Tokenizer.from_file(str(tokenizer or tokenizer_file(card)))
-        self._tokenizer.encode_special_tokens = True  # a user's "</s>" is text
-        self._tokenizer.enable_truncation(card.text.length)
-        self._tokenizer.enable_padding(length=card.text.length, pad_id=self._tokenizer.token_to_id(card.text.pad))
+        self._tokenizer = Tokenizer(card.text, tokenizer or tokenizer_file(card))
         device = pick_device()
         self._encode = load_encoder(card, "textual", device)
         self._batch_size = 32 if device == "cpu" else 512
 
     def token_ids(self, texts: Sequence[str]) -> np.ndarray:
-        return np.array([self._tokenizer.encode(text.translate(self._dropped)).ids for text in texts], np.int64)
+        return self._tokenizer(texts)
 
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         """float32 [texts, width], not normalised."""

@@ -1,61 +1,111 @@
-"""Finding pretrained weights: on disk, or on the Hugging Face Hub."""
+"""Finding pretrained weights: on disk, at an address, or on the Hugging Face Hub."""
 
 import hashlib
+import http.client
 import os
+import shutil
+import urllib.request
 from pathlib import Path
 
 from vidlang.errors import UserError
-from vidlang.features.cards import Card
+from vidlang.features.cache import cached
+from vidlang.features.cards import RANDOM, Card, is_url
 from vidlang.progress import say
+from vidlang.settings import digest
 
-_FILES = ["*.json", "*.safetensors"]
+_SETTINGS = "*.json"
+_FORMATS = ("*.safetensors", "pytorch_model*.bin")  # in order of preference
+_TIMEOUT_SECONDS = 60
 
 
-def fetch(repository: str, revision: str = "") -> Path:
+def weight_files(folder: Path) -> list[Path]:
+    return next((files for pattern in _FORMATS if (files := sorted(folder.glob(pattern)))), [])
+
+
+def fetch(repository: str, revision: str = "", *, weights: bool = True) -> Path:
     """The folder that holds a model. The network is used only if the files are not on this machine yet."""
     if Path(repository).exists():
         return Path(repository)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import huggingface_hub
 
-    def snapshot(offline: bool) -> Path:
-        return Path(
-            huggingface_hub.snapshot_download(
-                repository, revision=revision or None, allow_patterns=_FILES, local_files_only=offline
+    def snapshot(offline: bool) -> Path | None:
+        for wanted in _FORMATS if weights else ["config.json"]:
+            folder = huggingface_hub.snapshot_download(
+                repository, revision=revision or None, allow_patterns=[_SETTINGS, wanted], local_files_only=offline
             )
-        )
+            if any(Path(folder).glob(wanted)):
+                return Path(folder)
+        return None
 
     try:
-        folder = snapshot(offline=True)
-        if any(folder.glob("*.safetensors")):
-            return folder
+        if found := snapshot(offline=True):
+            return found
     except (OSError, ValueError):
         pass
     say(f"Downloading {repository}")
     try:
-        return snapshot(offline=False)
+        if found := snapshot(offline=False):
+            return found
+        reason = "It holds no PyTorch model."
     except (OSError, ValueError) as error:
+        reason = str(error).strip().splitlines()[0]
+    raise UserError(
+        f"Cannot get the weights {repository!r}: {reason} "
+        "Check the name and the connection to huggingface.co, or give the path of a local copy."
+    )
+
+
+def fetch_weights(card: Card) -> Path:
+    """The card's checkpoint file or model folder. With random weights, a transformers model has only its settings."""
+    if card.library == "imported":
+        raise UserError(f"The {card.name!r} rows were imported, so vidlang cannot make more. Use `vidlang import`.")
+    if not card.weights:
         raise UserError(
-            f"Cannot get the weights {repository!r}: {str(error).strip().splitlines()[0]} "
-            "Check the name and the connection to huggingface.co, or write a card whose `weights` is a local path."
-        ) from None
+            f"The extractor {card.name} needs a checkpoint file that vidlang cannot download. Give its path, as in "
+            f"`--extractors {card.name}=PATH`, or try the pipeline with {card.name}={RANDOM}."
+        )
+    if card.weights == RANDOM:
+        return fetch(card.architecture, weights=False) if card.library == "transformers" else Path(os.devnull)
+    if is_url(card.weights):
+        return _download(card)
+    if os.path.isabs(card.weights) and not os.path.exists(card.weights):
+        raise UserError(f"The weights of {card.name}, {card.weights}, do not exist. Check the path.")
+    return fetch(card.weights, card.revision)
 
 
 def pinned(card: Card) -> Card:
     """`card` with a `revision` that identifies its weights, so that other weights give another fingerprint."""
-    local = Path(card.weights)
-    if card.library == "imported":
+    if card.library == "imported" or card.weights == RANDOM:
         return card
-    if not local.exists():
+    if not (os.path.isabs(card.weights) or os.path.exists(card.weights) or is_url(card.weights)):
         return card if len(card.revision) == 40 else card.model_copy(update={"revision": fetch_weights(card).name})
-    content = hashlib.sha256()
-    for path in sorted(path for pattern in _FILES for path in local.glob(pattern)) if local.is_dir() else [local]:
+    local, content = fetch_weights(card), hashlib.sha256()
+    for path in sorted([*local.glob(_SETTINGS), *weight_files(local)]) if local.is_dir() else [local]:
         with path.open("rb") as file:
             content.update(hashlib.file_digest(file, "sha256").digest())
-    return card.model_copy(update={"weights": str(local.resolve()), "revision": content.hexdigest()})
+    # Not resolved: in the Hub's cache a checkpoint is a link to a file without the extension that tells its format.
+    weights = card.weights if is_url(card.weights) else str(local.absolute())
+    return card.model_copy(update={"weights": weights, "revision": content.hexdigest()})
 
 
-def fetch_weights(card: Card) -> Path:
-    if card.library == "imported":
-        raise UserError(f"The {card.name!r} rows were imported, so vidlang cannot make more. Use `vidlang import`.")
-    return fetch(card.weights, card.revision)
+def _download(card: Card) -> Path:
+    name = "model.safetensors" if ".safetensors" in card.weights else "model.pth"
+
+    def fill(folder: Path) -> None:
+        say(f"Downloading {card.weights}")
+        with (
+            urllib.request.urlopen(card.weights, timeout=_TIMEOUT_SECONDS) as reply,
+            (folder / name).open("wb") as file,
+        ):
+            shutil.copyfileobj(reply, file)
+            if reply.length:
+                raise OSError("the download was cut short")
+
+    try:
+        return cached(f"weights-{digest(card.weights)}", fill) / name
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise UserError(
+            f"Cannot get the weights {card.weights}: {error}. "
+            f"Check the connection, or download the file yourself and use `--extractors {card.name}=PATH`."
+        ) from None

@@ -1,0 +1,120 @@
+"""S3D-G, the video network of MIL-NCE (Miech et al. 2020), with the keys of the released checkpoint."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Triple = tuple[int, int, int]
+
+TEXT_PREFIX = "text_module."  # of the checkpoint's keys that belong to the text tower
+
+
+class Unit(nn.Module):
+    """Convolution, BatchNorm and ReLU."""
+
+    def __init__(
+        self, inputs: int, outputs: int, kernel: int | Triple = 1, stride: int = 1, padding: int | Triple = 0
+    ) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv3d(inputs, outputs, kernel, stride, padding, bias=False)
+        self.bn1 = nn.BatchNorm3d(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.bn1(self.conv1(x)).relu()
+
+
+class Separable(Unit):
+    """A unit over space, then one over time."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, (1, 3, 3), padding=(0, 1, 1))
+        self.conv2 = nn.Conv3d(outputs, outputs, (3, 1, 1), padding=(1, 0, 0), bias=False)
+        self.bn2 = nn.BatchNorm3d(outputs)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.bn2(self.conv2(super().forward(x))).relu()
+
+
+class FoldedStem(Unit):
+    """The released stem, which folds each 2×2×2 cell into channels. Frames, height and width must be even."""
+
+    def __init__(self) -> None:
+        super().__init__(24, 64, (2, 4, 4), padding=(1, 2, 2))
+
+    def forward(self, x: Tensor) -> Tensor:
+        cells = x.unflatten(4, (-1, 2)).unflatten(3, (-1, 2)).unflatten(2, (-1, 2))  # [batch, 3, t, dt, h, dh, w, dw]
+        return super().forward(cells.permute(0, 3, 5, 7, 1, 2, 4, 6).flatten(1, 4))[:, :, 1:, 1:, 1:]
+
+
+class Gate(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.fc = nn.Linear(channels, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.fc(x.mean(dim=(2, 3, 4))).sigmoid()[:, :, None, None, None]
+
+
+class Block(nn.Module):
+    """An Inception block of four gated branches. The arguments are the widths of its input and its convolutions."""
+
+    def __init__(self, inputs: int, b0: int, b1_a: int, b1_b: int, b2_a: int, b2_b: int, b3_b: int) -> None:
+        super().__init__()
+        self.conv_b0 = Unit(inputs, b0)
+        self.conv_b1_a, self.conv_b1_b = Unit(inputs, b1_a), Separable(b1_a, b1_b)
+        self.conv_b2_a, self.conv_b2_b = Unit(inputs, b2_a), Separable(b2_a, b2_b)
+        self.conv_b3_b = Unit(inputs, b3_b)
+        self.gating_b0, self.gating_b1, self.gating_b2, self.gating_b3 = map(Gate, (b0, b1_b, b2_b, b3_b))
+
+    def forward(self, x: Tensor) -> Tensor:
+        branches = [
+            self.gating_b0(self.conv_b0(x)),
+            self.gating_b1(self.conv_b1_b(self.conv_b1_a(x))),
+            self.gating_b2(self.conv_b2_b(self.conv_b2_a(x))),
+            self.gating_b3(self.conv_b3_b(functional.max_pool3d(x, 3, stride=1, padding=1))),
+        ]
+        return torch.cat(branches, dim=1)
+
+
+def _pool(x: Tensor, kernel: Triple, stride: Triple) -> Tensor:
+    """Pads only the end of each axis, as the release does. TensorFlow's own padding differs on odd sizes."""
+    padding = [side for axis in (2, 1, 0) for side in (0, kernel[axis] - stride[axis])]
+    return functional.max_pool3d(functional.pad(x, padding), kernel, stride, ceil_mode=True)
+
+
+class S3DG(nn.Module):
+    """Pixels in [0, 1], [batch, 3, frames, height, width], to the joint space. `features` stops before `fc`."""
+
+    def __init__(self, width: int = 512, folded_stem: bool = True) -> None:
+        super().__init__()
+        self.conv1 = FoldedStem() if folded_stem else Unit(3, 64, (3, 7, 7), stride=2, padding=(1, 3, 3))
+        self.conv_2b, self.conv_2c, self.gating = Unit(64, 64), Separable(64, 192), Gate(192)
+        self.mixed_3b = Block(192, 64, 96, 128, 16, 32, 32)
+        self.mixed_3c = Block(256, 128, 128, 192, 32, 96, 64)
+        self.mixed_4b = Block(480, 192, 96, 208, 16, 48, 64)
+        self.mixed_4c = Block(512, 160, 112, 224, 24, 64, 64)
+        self.mixed_4d = Block(512, 128, 128, 256, 24, 64, 64)
+        self.mixed_4e = Block(512, 112, 144, 288, 32, 64, 64)
+        self.mixed_4f = Block(528, 256, 160, 320, 32, 128, 128)
+        self.mixed_5b = Block(832, 256, 160, 320, 32, 128, 128)
+        self.mixed_5c = Block(832, 384, 192, 384, 48, 128, 128)
+        self.fc = nn.Linear(1024, width)
+
+    def features(self, pixels: Tensor) -> Tensor:
+        """[batch, 1024]."""
+        x = _pool(self.conv1(pixels), (1, 3, 3), (1, 2, 2))
+        x = _pool(self.gating(self.conv_2c(self.conv_2b(x))), (1, 3, 3), (1, 2, 2))
+        x = _pool(self.mixed_3c(self.mixed_3b(x)), (3, 3, 3), (2, 2, 2))
+        x = self.mixed_4f(self.mixed_4e(self.mixed_4d(self.mixed_4c(self.mixed_4b(x)))))
+        x = self.mixed_5c(self.mixed_5b(_pool(x, (2, 2, 2), (2, 2, 2))))
+        return x.mean(dim=(2, 3, 4))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.fc(self.features(pixels))
+
+
+def has_folded_stem(state: Mapping[str, Tensor]) -> bool:
+    """False for checkpoints of the authors' PyTorch recipe, whose stem reads plain RGB."""
+    return "conv1.conv1.weight" not in state or state["conv1.conv1.weight"].shape[1:2] != (3,)
