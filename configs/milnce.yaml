@@ -3,6 +3,7 @@ about: MIL-NCE on SigLIP rows; starts from the zero-shot model, and suits a CPU
 data:
   extractor: siglip
   positives: 4
+  captions: 1
 model:
   width: 128
   layers: 1
@@ -14,5 +15,5 @@ objectives:
 train:
   batch_size: 256
   epochs: 10
-  min_steps: 400
-  learning_rate: 0.0003
+  min_steps: 300
+  learning_rate: 0.0001

@@ -5,7 +5,7 @@ import torch
 import vidlang
 from vidlang.corpus.examples import Example, Examples, text_encoder
 from vidlang.sources.clips import Clip
-from vidlang.training.recipe import load_recipe
+from vidlang.training.recipe import DataSettings, load_recipe
 from vidlang.training.sampler import Sampler, bag
 
 
@@ -17,7 +17,7 @@ def examples(topics):
 
 
 def sampler(examples, block_rows=60, seed=0):
-    changes = {"train.batch_size": 7, "data.block_rows": block_rows, "train.seed": seed}
+    changes = {"train.batch_size": 7, "data.block_rows": block_rows, "train.seed": seed, "data.captions": 2}
     return Sampler(examples, load_recipe("milnce", changes))
 
 
@@ -63,4 +63,4 @@ def test_a_narration_bag_grows_towards_the_shorter_span(position, size, expected
     spans = {"a": (0, 5), "b": (5, 14), "c": (14, 20), "d": (20, 25), "e": (60, 65)}
     clips = [*(Clip(*span, (text,), "narration") for text, span in spans.items()), Clip(61, 62, ("x",), "caption")]
     video = [Example("v", clip, np.zeros((1, 1)), np.zeros((1, 1))) for clip in clips]
-    assert "".join(bag(video, position, size, np.random.default_rng(0))) == expected
+    assert "".join(bag(video, position, DataSettings(positives=size), np.random.default_rng(0))) == expected

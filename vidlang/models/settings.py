@@ -15,7 +15,8 @@ class ModelSettings(Settings):
     layers: Annotated[int, Field(gt=0, le=256)] = 1
     heads: PositiveInt = 4
     dropout: Probability = 0.1
-    input_dropout: Probability = 0.0
+    residual_dropout: Probability = 0.3
+    row_dropout: Probability = 0.6
     max_rows: Annotated[int, Field(gt=0, le=4096)] = 16
     temperature: Annotated[float, Field(ge=1e-3)] = 0.02
 

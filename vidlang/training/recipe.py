@@ -18,6 +18,7 @@ class DataSettings(Settings):
     extractor: str = "siglip"
     min_seconds: NonNegativeFloat = MIN_CLIP_SECONDS
     positives: Annotated[int, Field(gt=0, le=256)] = 4
+    captions: Annotated[int, Field(gt=0, le=256)] = 1
     block_rows: PositiveInt = 200_000
     validation_clips: PositiveInt = 5_000
 

@@ -10,7 +10,7 @@ import torch
 from vidlang.batching import batches
 from vidlang.corpus.examples import Example, Examples
 from vidlang.models.batch import Batch, pack_rows
-from vidlang.training.recipe import Recipe
+from vidlang.training.recipe import DataSettings, Recipe
 
 Place = tuple[list[Example], int]  # a video's clips, and one clip's position among them
 
@@ -30,7 +30,7 @@ class Sampler:
 
     def batch(self, step: int) -> Batch:
         places, rng = self.places(step), self._rng(2, step)
-        bags = [bag(video, position, self._recipe.data.positives, rng) for video, position in places]
+        bags = [bag(video, position, self._recipe.data, rng) for video, position in places]
         vectors = {text: vector for texts in bags for text, vector in texts.items()}
         columns = {text: column for column, text in enumerate(vectors)}
         positives = np.zeros((len(bags), len(columns)), bool)
@@ -73,19 +73,19 @@ class Sampler:
         return np.random.default_rng([self._recipe.train.seed, *key])
 
 
-def bag(video: list[Example], position: int, size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-    """Up to `size` sentences, with their vectors, of which at least one should describe the clip.
+def bag(video: list[Example], position: int, settings: DataSettings, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Sentences, with their vectors, of which at least one should describe the clip.
 
     Captions describe their clip, so they are drawn from its own. Narration often runs ahead of the picture or behind
     it, so its bag grows from the clip's sentence towards whichever neighbour keeps the span shorter.
     """
     own = video[position]
     if own.clip.kind != "narration":
-        return {own.clip.texts[i]: own.text_vectors[i] for i in rng.permutation(len(own.clip.texts))[:size]}
+        return {own.clip.texts[i]: own.text_vectors[i] for i in rng.permutation(len(own.clip.texts))[: settings.captions]}
     earlier = (video[i] for i in range(position - 1, -1, -1) if video[i].clip.kind == "narration")
     later = (video[i] for i in range(position + 1, len(video)) if video[i].clip.kind == "narration")
     chosen, before, after = [own], next(earlier, None), next(later, None)
-    while len(chosen) < size:
+    while len(chosen) < settings.positives:
         start, end = chosen[0].clip.start, chosen[-1].clip.end
         if before and (not after or end - before.clip.start <= after.clip.end - start):
             chosen.insert(0, before)
