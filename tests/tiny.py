@@ -43,7 +43,7 @@ def write_card(folder, seed=0):
 
 def write_srt(path, cues):
     def clock(seconds):
-        return f"00:{int(seconds) // 60:02d}:{seconds % 60:06.3f}".replace(".", ",")
+        return f"{int(seconds) // 3600:02d}:{int(seconds) // 60 % 60:02d}:{seconds % 60:06.3f}".replace(".", ",")
 
     blocks = [f"{n}\n{clock(start)} --> {clock(end)}\n{text}\n" for n, (start, end, text) in enumerate(cues, 1)]
     path.write_text("\n".join(blocks), encoding="utf-8")

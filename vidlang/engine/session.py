@@ -103,7 +103,7 @@ def _warn(message: object) -> None:
 
 @contextmanager
 def _kept_signals() -> Iterator[None]:
-    """Ray and Ray Train install handlers and leave them in place."""
+    """Ray installs handlers and leaves them in place."""
     main = threading.current_thread() is threading.main_thread()
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if main}
     try:

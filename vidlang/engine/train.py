@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from vidlang.engine.session import LOG_FILE, ray_session
 from vidlang.errors import UserError
@@ -44,6 +45,9 @@ def run_job(job: Job) -> None:
             scaling_config=ray.train.ScalingConfig(num_workers=1, use_gpu=use_gpu),
             run_config=ray.train.RunConfig(name=job.folder.name, storage_path=storage),
         )
+        # Ray Train's own answer to Ctrl-C takes ten seconds and then exits the caller's program.
+        controllers: list[Any] = []
+        trainer._register_sigint_handler = controllers.append  # type: ignore[method-assign, assignment]
         try:
             message = trainer.fit().return_value  # type: ignore[attr-defined]  # Ray annotates the old Result
         except ray.train.TrainingFailedError as error:
@@ -51,6 +55,10 @@ def run_job(job: Job) -> None:
                 f"The trainer failed: {str(error).strip().splitlines()[-1]} The same command resumes from the last "
                 f"checkpoint. The details are in {corpus / LOG_FILE}."
             )
+        except KeyboardInterrupt:
+            for controller in controllers:
+                ray.kill(controller)
+            raise
     if message:
         raise UserError(message)
 

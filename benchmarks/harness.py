@@ -1,0 +1,59 @@
+"""What the benchmarks share. Run each from the repository's root, as `python -m benchmarks.NAME`."""
+
+import argparse
+import contextlib
+import json
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+
+def parser(about: str | None) -> argparse.ArgumentParser:
+    made = argparse.ArgumentParser(description=about)
+    made.add_argument("--data", type=Path, default=Path("../shared/data"), help="holds msrvtt/ and msvd/")
+    return made
+
+
+def hardware() -> str:
+    info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+    names = [line.partition(":")[2].strip() for line in info.splitlines() if line.startswith("model name")]
+    bf16 = ", native bf16" if "avx512_bf16" in info or "amx_bf16" in info else ""
+    return f"{names[0] if names else platform.processor()}, {psutil.cpu_count()} cores{bf16}"
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    peak_mib: float
+    output: Any
+
+
+def measure(*arguments: object, memory: bool = False) -> Measured:
+    """Run Python with these arguments, and read its output as JSON.
+
+    Memory is that of the whole process tree, with shared pages counted once. Sampling it costs time, so it is optional.
+    """
+    with tempfile.TemporaryFile() as output:
+        started, peak = time.perf_counter(), 0
+        process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=output)
+        while memory and process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                infos = [member.memory_full_info() for member in (process, *process.children(recursive=True))]
+                peak = max(peak, sum(getattr(info, "pss", info.uss) for info in infos))
+            time.sleep(0.3)
+        if process.wait():
+            raise subprocess.CalledProcessError(process.returncode, process.args)
+        seconds = time.perf_counter() - started
+        output.seek(0)
+        return Measured(seconds, peak / 2**20, json.loads(output.read() or "null"))
+
+
+def command(*arguments: object, memory: bool = False) -> Measured:
+    return measure("-m", "vidlang", *arguments, "--json", memory=memory)
