@@ -7,3 +7,4 @@ size: 224
 resize: 256
 resample: bicubic
 width: 384
+half_precision: true

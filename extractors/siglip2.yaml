@@ -8,6 +8,7 @@ fit: squash
 mean: [0.5, 0.5, 0.5]
 std: [0.5, 0.5, 0.5]
 width: 768
+half_precision: true
 text:
   length: 64
   pad: <pad>

@@ -15,6 +15,9 @@ from vidlang.features.random_weights import seeded, settle_batch_norms
 from vidlang.features.tokenizer import TOKENIZER_FILE, Tokenizer
 from vidlang.features.weights import fetch_weights
 
+_SETTLING_PIXELS = 8 * 224**2  # with fewer, the last BatchNorms see too few values
+_OPENVINO_PREAMBLE = ("Exception from", "Check '", "While validating")  # lines that come before an error's cause
+
 
 class Visual(nn.Module):
     """uint8 windows [batch, frames, height, width, 3] to rows [batch, width]. Normalisation runs on the device."""
@@ -50,7 +53,8 @@ def visual(card: Card) -> nn.Module:
     fault = f"The {card.name} model does not take windows of {card.window} × {card.size} × {card.size} pixels"
     with explained(fault, "Check the card's window and size."), seeded():
         if card.weights == RANDOM:
-            settle_batch_norms(module, lambda: module(sample_windows(card, 2)))
+            count = max(2, min(32, _SETTLING_PIXELS // (card.window * card.size**2)))
+            settle_batch_norms(module, lambda: module(sample_windows(card, count)))
         _check_output(card, module, sample_windows(card, 1))
     if card.fit == "short_side":
         with explained(f"The {card.name} model does not take frames of any shape", "Set fit to crop or squash."):
@@ -88,7 +92,8 @@ def explained(fault: str, remedy: str) -> Iterator[None]:
     except (UserError, MemoryError):
         raise
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        lines = (line for line in str(error).splitlines() if line and not line.startswith(_OPENVINO_PREAMBLE))
+        reason = next(lines, type(error).__name__).rstrip(".")
         raise UserError(f"{fault} ({reason}). {remedy}") from error
 
 

@@ -43,7 +43,7 @@ def torch_encoder(card: Card, tower: Tower, device: str) -> Encoder:
 
 
 def openvino_encoder(card: Card, tower: Tower, threads: int) -> Encoder:
-    return _compile(converted(card, tower), card.half_precision, threads)
+    return _compile(converted(card, tower), card.half_precision, threads, any_shape=card.fit == "short_side")
 
 
 def converted(card: Card, tower: Tower) -> Path:
@@ -52,7 +52,7 @@ def converted(card: Card, tower: Tower) -> Path:
     return cached(name, lambda folder: _convert(card, tower, folder / _GRAPH_FILE)) / _GRAPH_FILE
 
 
-def _compile(graph: Path, half_precision: bool, threads: int) -> Encoder:
+def _compile(graph: Path, half_precision: bool, threads: int, any_shape: bool = False) -> Encoder:
     core = _openvino().Core()
     bf16 = half_precision and "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     options = {
@@ -60,6 +60,8 @@ def _compile(graph: Path, half_precision: bool, threads: int) -> Encoder:
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_CPU_PINNING": False,  # pinned workers would all choose the first core
     }
+    if any_shape:  # OpenVINO keeps kernels for each shape it meets: about 1 MB a shape for ResNet-50, by default
+        options["CPU_RUNTIME_CACHE_CAPACITY"] = "500"
     compiled = core.compile_model(core.read_model(graph), "CPU", options)
     return lambda batch: compiled(batch)[0]
 
