@@ -19,7 +19,7 @@ SPLITS_FILE = "splits.csv"
 
 _WIDTH, _HEIGHT, _FPS = 256, 192, 8
 _SCENE_SECONDS, _SCENES_PER_VIDEO = 5, 4
-_VIDEOS = {"train": 24, "val": 6, "test": 10}
+_VIDEOS = {"train": 18, "val": 5, "test": 7}
 _INGREDIENTS = {  # corners (0 draws a disc) and colour
     "tomato": (0, "#e0352b"),
     "lemon": (0, "#f7dc2f"),

@@ -137,3 +137,8 @@ def test_msrvtt_reference_rows_import_as_the_benchmark(data, tmp_path):
     assert (scores["queries"], scores["candidates"]) == (1000, 1000)
     published = {"r1": 34.6, "r5": 56.7, "r10": 68.2}  # with the data
     assert {key: scores["text_to_video"][key] for key in published} == pytest.approx(published, abs=0.5)
+
+
+def test_published_rows_need_no_checkpoint(tmp_path):
+    status = vidlang.import_features(save(tmp_path / "in", {"a": np.ones((3, 2048))}), "resnext101", tmp_path / "c")
+    assert status["seconds"] == 2  # 16 frames at 24 fps make a row

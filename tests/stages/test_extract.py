@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -250,3 +251,12 @@ def test_a_newer_format_is_refused(out):
     store.replace("catalog", store.open(name).read(), about | {"format": 99})
     with pytest.raises(UserError, match="newer vidlang"):
         vidlang.status(out)
+
+
+def test_a_card_that_cannot_run_is_not_remembered(tmp_path, videos, out, tiny):
+    before = contents(out)
+    (tmp_path / "tiny.yaml").write_text(Path(tiny).read_text().replace("width: 32", "width: 33"))
+    with pytest.raises(UserError, match="33"):
+        vidlang.extract(videos, out, str(tmp_path / "tiny.yaml"))
+    vidlang.extract(videos, out)
+    assert contents(out) == before

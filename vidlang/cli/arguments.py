@@ -85,7 +85,11 @@ def _out(parser: Parser) -> None:
 def _extracting(parser: Parser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="a folder of videos, one video, or a manifest")
     _out(parser)
-    parser.add_argument("--extractors", metavar="A,B", help="names or card files (default: siglip,xclip)")
+    parser.add_argument(
+        "--extractors",
+        metavar="A,B",
+        help="names from `vidlang list`, timm/MODEL or card files, each with an optional =WEIGHTS (default: siglip,xclip)",
+    )
     parser.add_argument(
         "--transcribe", action=argparse.BooleanOptionalAction, help="use Whisper where there is no text"
     )

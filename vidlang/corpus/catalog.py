@@ -3,10 +3,12 @@
 import filecmp
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from vidlang.locations import exists, printable, split_member, to_path
+from vidlang.sources.frames import in_order, positions, present, rows_of
 from vidlang.sources.splits import assign_splits, hold_out_validation
 
 SCHEMA = pa.schema(
@@ -38,10 +40,10 @@ def corpus_ids(videos: pd.DataFrame, listed: pd.DataFrame, source: str) -> pd.Se
     ids = listed["id"].copy()
     if videos.empty:
         return ids
-    known = videos[videos["path"] != ""].drop_duplicates("path")
-    by_path = pd.Index(known["path"]).get_indexer(listed["path"])
-    ids[by_path >= 0] = known.index[by_path[by_path >= 0]]
-    newcomers = listed[(by_path < 0) & (videos.index.get_indexer(listed["id"]) >= 0)]
+    by_path = np.where(listed["path"] == "", -1, positions(listed["path"], videos["path"]))
+    ids = ids.mask(by_path >= 0, pd.Series(videos.index.array.take(by_path), ids.index))
+    newcomers = listed[by_path < 0]
+    newcomers = newcomers[present(newcomers["id"], videos.index)]
     if newcomers.empty:
         return ids
     claimed, taken = set(ids[by_path >= 0].tolist()), set(videos.index.tolist()) | set(ids.tolist())
@@ -76,38 +78,44 @@ def with_files(videos: pd.DataFrame, listed: pd.DataFrame, source: str, speech: 
     """
     videos = _extended(videos, listed, source)
     videos["missing"] |= videos["source"] == source
-    rows = videos.loc[listed.index]
+    rows = rows_of(videos, listed.index)
     here = listed["size"] >= 0
     same_size = rows["size"] == listed["size"]
     same_time = rows["mtime_ns"] == listed["mtime_ns"]
     # Rows imported before the file was seen are taken to be that file's.
     unchanged = (same_size & same_time) | ((rows["stamp"] == _IMPORTED) & (rows["size"] < 0))
     stamps = listed["size"].astype("str") + ":" + listed["mtime_ns"].astype("str")
-    rows["stamp"] = stamps.where(here & ~unchanged, rows["stamp"])
+    _put(rows, "stamp", here & ~unchanged, stamps)
     unseen = rows["stamp"] == ""
     for column in ("path", "size", "mtime_ns"):
-        rows[column] = listed[column].where(here | unseen, rows[column])
-    rows["source"] = rows["source"].mask(here, source)
+        _put(rows, column, here | unseen, listed[column])
+    _put(rows, "source", here, source)
     rows["missing"] &= ~here
     # A file that has vanished may have taken its subtitles along; it keeps its text as it keeps its features.
     rows = _annotated(rows, listed, source, frozen=rows["missing"] & ~unseen)
     speaks = here & ((rows["text_stamp"] == "") | rows["text_stamp"].str.startswith(SPEECH))
-    rows["text_stamp"] = rows["text_stamp"].mask(speaks, f"{SPEECH}{speech}:" + rows["stamp"])
+    _put(rows, "text_stamp", speaks, f"{SPEECH}{speech}:" + rows["stamp"])
     return _replaced(videos, rows, source)
 
 
 def with_imports(videos: pd.DataFrame, listed: pd.DataFrame, source: str) -> pd.DataFrame:
     """`videos` after a source of feature files was listed. What is known of the video files stays."""
     videos = _extended(videos, listed, source)
-    rows = videos.loc[listed.index]
+    rows = rows_of(videos, listed.index)
     first = (listed["size"] >= 0) & (rows["stamp"] == "")
-    rows["stamp"] = rows["stamp"].mask(first, _IMPORTED)
+    _put(rows, "stamp", first, _IMPORTED)
     rows["missing"] &= ~first
     return _replaced(videos, _annotated(rows, listed, source, frozen=pd.Series(False, rows.index)), source)
 
 
+def _put(rows: pd.DataFrame, column: str, where: pd.Series, values: pd.Series | str) -> None:
+    """Set part of a column. A rerun mostly changes nothing, and then nothing is copied."""
+    if (where & (rows[column] != values)).any():
+        rows[column] = rows[column].mask(where, values)
+
+
 def _extended(videos: pd.DataFrame, listed: pd.DataFrame, source: str) -> pd.DataFrame:
-    new = listed.index[videos.index.get_indexer(listed.index) < 0]
+    new = listed.index[~present(listed.index, videos.index)]
     return pd.concat([videos, pd.DataFrame(_BLANK | {"source": source}, index=new).astype(videos.dtypes)])
 
 
@@ -115,18 +123,19 @@ def _annotated(rows: pd.DataFrame, listed: pd.DataFrame, source: str, frozen: pd
     """Given splits and texts replace the stored ones. Silence clears only the text that this source gave."""
     moved = (listed["split"] != "") & (listed["split"] != rows["given_split"])
     for column in ("given_split", "split"):
-        rows[column] = listed["split"].where(moved, rows[column])
+        _put(rows, column, moved, listed["split"])
     has_text = listed["text_stamp"] != ""
     taken = ~frozen & (has_text | (rows["text_source"] == source))
-    rows["text_stamp"] = listed["text_stamp"].where(taken, rows["text_stamp"])
-    rows["text_source"] = rows["text_source"].mask(taken, "").mask(taken & has_text, source)
+    _put(rows, "text_stamp", taken, listed["text_stamp"])
+    _put(rows, "text_source", taken & has_text, source)
+    _put(rows, "text_source", taken & ~has_text, "")
     return rows
 
 
 def _replaced(videos: pd.DataFrame, rows: pd.DataFrame, source: str) -> pd.DataFrame:
-    others = videos[rows.index.get_indexer(videos.index) < 0]
+    others = videos[~present(videos.index, rows.index)]
     no_longer_named = (others["source"] == source) & (others["stamp"] == "")
-    return pd.concat([others[~no_longer_named], rows]).sort_index().rename_axis("id")
+    return in_order(pd.concat([others[~no_longer_named], rows])).rename_axis("id")
 
 
 def settled_splits(videos: pd.DataFrame, readable: pd.Index, with_text: pd.Index) -> pd.Series:
@@ -135,12 +144,11 @@ def settled_splits(videos: pd.DataFrame, readable: pd.Index, with_text: pd.Index
     Videos with text are placed among themselves, so that a split never holds only videos that cannot be scored.
     """
     splits = videos["split"].copy()
-    has_rows, has_text = (ids.get_indexer(splits.index) >= 0 for ids in (readable, with_text))
+    has_rows, has_text = (present(splits.index, ids) for ids in (readable, with_text))
     for group in (has_rows & has_text, has_rows):
         if (splits[group] == "").any():
             splits[group] = assign_splits(splits.index[group].tolist(), splits[group].tolist())
     usable = splits[has_rows & has_text]
-    train = usable.index[usable == "train"].tolist()
-    if len(train) > 1 and not (usable == "val").any():
+    if not (usable == "val").any() and len(train := usable.index[usable == "train"].tolist()) > 1:
         splits[train] = list(hold_out_validation(train).values())
     return splits

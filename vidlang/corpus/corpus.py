@@ -20,6 +20,7 @@ from vidlang.errors import UserError, unknown
 from vidlang.features.cards import Card
 from vidlang.features.rows import Rows
 from vidlang.settings import comma_list
+from vidlang.sources.frames import present
 from vidlang.sources.records import SPLITS, Text
 
 FORMAT_VERSION = 1
@@ -34,12 +35,8 @@ def features_folder(card: Card) -> str:
 
 
 def text_columns(texts: list[Text]) -> dict[str, Any]:
-    return {
-        "start": np.array([text.start for text in texts], np.float64),
-        "end": np.array([text.end for text in texts], np.float64),
-        "text": [text.text for text in texts],
-        "kind": [text.kind for text in texts],
-    }
+    start, end, text, kind = zip(*texts, strict=True) if texts else [()] * 4
+    return {"start": np.array(start, float), "end": np.array(end, float), "text": text, "kind": kind}
 
 
 @contextmanager
@@ -63,7 +60,7 @@ def _not_a_corpus(path: StrPath) -> UserError:
 class Corpus:
     """A view of a corpus. It reads each index once; open the corpus again to see later writes.
 
-    `videos` is the catalog, by id. `cards` and `sources` say how the corpus was made.
+    `cards` and `sources` say how the corpus was made.
     """
 
     def __init__(self, path: StrPath) -> None:
@@ -71,20 +68,25 @@ class Corpus:
         if not (self.path / MARKER).is_file():
             raise _not_a_corpus(path)
         self.store = Store(self.path)
-        self.videos = catalog.empty()
         self.cards: dict[str, Card] = {}
         self.sources: dict[str, dict[str, Any]] = {}
         self._shards: dict[str, Shards] = {}
         self._entries: dict[str, pd.DataFrame] = {}
-        self._about = None
-        if newest := self.store.newest("catalog"):
-            name, self._about = newest
+        self._catalog, self._about = self.store.newest("catalog") or ("", None)
+        if self._about:
             if self._about["format"] > FORMAT_VERSION:
                 raise UserError(f"{path} has format {self._about['format']}, from a newer vidlang. Upgrade vidlang.")
-            with self.store.open(name) as file:
-                self.videos = file.read().to_pandas().set_index("id")
             self.cards = {name: Card.parse(card, path) for name, card in self._about["extractors"].items()}
             self.sources = json.loads(json.dumps(self._about["sources"]))
+
+    @cached_property
+    def videos(self) -> pd.DataFrame:
+        """The catalog, sorted by id."""
+        if not self._catalog:
+            return catalog.empty()
+        with self.store.open(self._catalog) as file:
+            # Memory that Arrow's threads have used is not given back.
+            return file.read(use_threads=False).to_pandas(use_threads=False).set_index("id")
 
     @classmethod
     @contextmanager
@@ -107,7 +109,7 @@ class Corpus:
         cards = {name: card.model_dump(mode="json", exclude_defaults=True) for name, card in self.cards.items()}
         about = json.loads(json.dumps({"format": FORMAT_VERSION, "extractors": cards, "sources": self.sources}))
         if about != self._about or not videos.equals(self.videos):
-            self.store.replace("catalog", pa.Table.from_pandas(videos.reset_index(), catalog.SCHEMA), about)
+            self.store.replace("catalog", pa.Table.from_pandas(videos.reset_index(), catalog.SCHEMA, nthreads=1), about)
         self.videos, self._about = videos, about
 
     def refresh(self) -> None:
@@ -131,7 +133,7 @@ class Corpus:
         """An extractor's current entries by video id, failures included."""
         if extractor not in self._entries:
             shards = Shards(self.store, features_folder(self.card(extractor)))
-            self._entries[extractor] = shards.current(self.videos["stamp"]).sort_index()
+            self._entries[extractor] = shards.current(self.videos["stamp"])
         return self._entries[extractor]
 
     def extracted(self, extractor: str, split: str | None = None) -> pd.DataFrame:
@@ -142,7 +144,7 @@ class Corpus:
             return entries
         if split not in SPLITS:
             raise unknown("split", split, SPLITS)
-        return entries[self.splits.reindex(entries.index) == split]
+        return entries[present(entries.index, self.videos.index[self.splits == split])]
 
     def versions(self, extractor: str, split: str | None = None) -> pd.Series:
         """For each extracted video, a stamp that changes when its rows do. What is made from rows records it."""
@@ -158,7 +160,7 @@ class Corpus:
         """The videos that have rows from any extractor."""
         found = np.zeros(len(self.videos), bool)
         for name in self.cards:
-            found |= self.extracted(name).index.get_indexer(self.videos.index) >= 0
+            found |= present(self.videos.index, self.extracted(name).index)
         return self.videos.index[found]
 
     @cached_property

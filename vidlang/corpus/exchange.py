@@ -109,7 +109,8 @@ def _card(corpus: Corpus, extractor: str, rows_per_second: float | None, supply:
     if extractor in corpus.cards:
         card = corpus.cards[extractor]
     elif names_card(extractor):
-        card = pinned(load_card(extractor))
+        card = load_card(extractor)
+        card = pinned(card) if card.weights else card  # published rows come without their authors' checkpoint
     else:
         fps = 1.0 if rows_per_second is None else rows_per_second
         rate = "one row per video" if supply.pooled else f"{fps:g} rows per second (--rows-per-second)"

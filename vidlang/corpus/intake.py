@@ -8,10 +8,13 @@ import pandas as pd
 
 from vidlang.corpus import catalog
 from vidlang.corpus.corpus import MARKER, TEXTS, Corpus, StrPath, text_columns
-from vidlang.corpus.shards import Entry
+from vidlang.corpus.shards import Entry, Shards
 from vidlang.locations import to_location
 from vidlang.progress import bar
+from vidlang.sources.frames import in_order, present, rows_of
 from vidlang.sources.records import Listing, SourceOptions
+
+_TEXT_VIDEOS = 200_000
 
 
 def source_key(source: StrPath) -> str:
@@ -41,7 +44,7 @@ def take_in(
     """Update the catalog and store new texts. `speech` is None for feature files. Returns the listing by corpus id."""
     key = source_key(source)
     ids = listing.videos["id"] if speech is None else catalog.corpus_ids(corpus.videos, listing.videos, key)
-    listed = listing.videos.set_index(pd.Index(ids, name=None))
+    listed = in_order(listing.videos.set_index(pd.Index(ids, name=None)))
     if speech is None:
         videos = catalog.with_imports(corpus.videos, listed, key)
     else:
@@ -54,24 +57,31 @@ def take_in(
 
 
 def _store_texts(corpus: Corpus, listing: Listing, listed: pd.DataFrame, videos: pd.DataFrame) -> None:
-    rows = videos.loc[listed.index, ["stamp", "text_stamp"]]
-    wanted = listed[(listed["text_stamp"] != "") & (listed["text_stamp"] == rows["text_stamp"]) & (rows["stamp"] != "")]
-    shards = corpus.shards(TEXTS)
+    rows = rows_of(videos, listed.index)
+    wanted = listed[["id", "text_stamp"]][
+        (listed["text_stamp"] != "") & (listed["text_stamp"] == rows["text_stamp"]) & (rows["stamp"] != "")
+    ]
+    shards = Shards(corpus.store, TEXTS)
     stored = shards.current(wanted["text_stamp"])
     # Texts that could not be read are tried each time, since the cause may lie outside the file.
-    todo = wanted[stored.index[stored["error"] == ""].get_indexer(wanted.index) < 0]
+    todo = wanted[~present(wanted.index, stored.index[stored["error"] == ""])]
     if todo.empty:
         return
-    places = pd.Index(todo["id"])
-    ids, stamps = todo.index.tolist(), todo["text_stamp"].tolist()
     problems = stored.loc[stored["error"] != "", "error"].to_dict()
     writer = shards.writer()
     with bar("text", len(todo), "videos") as progress:
-        for found in listing.texts(places.tolist()):
-            place = places.get_loc(found.video)
-            if problems.get(ids[place]) != found.problem:
-                writer.add(Entry(ids[place], stamps[place], error=found.problem), text_columns(found.texts))
-            progress.update()
+        for first in range(0, len(todo), _TEXT_VIDEOS):
+            some = todo[first : first + _TEXT_VIDEOS]
+            entries = dict(
+                zip(some["id"].tolist(), map(Entry, some.index.tolist(), some["text_stamp"].tolist()), strict=True)
+            )
+            for found in listing.texts(entries):
+                entry = entries[found.video]
+                if problems.get(entry.video) != found.problem:
+                    writer.add(
+                        entry._replace(error=found.problem) if found.problem else entry, text_columns(found.texts)
+                    )
+                progress.update()
     writer.flush()
 
 

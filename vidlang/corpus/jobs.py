@@ -19,6 +19,7 @@ from vidlang.features.cards import Card
 from vidlang.features.extraction import Extracted, Extractors
 from vidlang.features.speech import Transcriber
 from vidlang.locations import to_path
+from vidlang.sources.frames import present, rows_of
 from vidlang.sources.records import Text
 from vidlang.video.isolated import Decoder
 from vidlang.video.records import UnreadableVideo
@@ -53,9 +54,9 @@ def plan(corpus: Corpus, ids: pd.Index, cards: Sequence[Card], retry_failed: boo
 
     def lacks(entries: pd.DataFrame) -> np.ndarray:
         again = entries["transient"] | (retry_failed & ((entries["error"] != "") | (entries["partial"] != "")))
-        return entries.index[~again].get_indexer(ids) < 0
+        return ~present(ids, entries.index[~again])
 
-    jobs = corpus.videos.loc[ids, ["path", "size", "stamp", "text_stamp"]]
+    jobs = rows_of(corpus.videos[["path", "size", "stamp", "text_stamp"]], ids)
     jobs["cards"] = sum(lacks(corpus.entries(card.name)).astype(np.int64) << i for i, card in enumerate(cards))
     speech = jobs["text_stamp"].str.startswith(SPEECH) & lacks(corpus.text_entries)
     jobs["text_stamp"] = jobs["text_stamp"].where(speech, "")

@@ -5,7 +5,7 @@ that the rows were made from. An entry is current while that stamp is; of severa
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,9 +15,10 @@ import pyarrow as pa
 
 from vidlang.corpus.store import Store
 from vidlang.errors import UserError
+from vidlang.sources.frames import positions, release_memory
 
 SHARD_BYTES = 64 << 20
-SHARD_ENTRIES = 50_000
+SHARD_ENTRIES = 10_000
 _GROUP_BYTES = 512 << 10
 
 
@@ -40,7 +41,7 @@ _INDEX = pa.schema(
             name: {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}[kind]
             for name, kind in Entry.__annotations__.items()
         },
-        "shard": pa.string(),
+        "shard": pa.dictionary(pa.int32(), pa.string()),
         "offset": pa.int64(),
     }
 )
@@ -54,7 +55,7 @@ class Shards:
 
     @cached_property
     def index(self) -> pd.DataFrame:
-        """The newest entry for each video and stamp, with the `shard` and `offset` of its rows."""
+        """All entries, oldest first, with the `shard` and `offset` of their rows."""
         batches = []
         names = iter(self.store.listing(self.folder))
         while some := list(itertools.islice(names, 16)):
@@ -66,13 +67,19 @@ class Shards:
                     for field, values in columns.items():
                         values += entries.get(field) or [Entry._field_defaults[field]] * len(counts)
             batches.append(pa.record_batch(columns, schema=_INDEX))
-        entries = pa.Table.from_batches(batches, _INDEX).combine_chunks().to_pandas()
-        return entries.drop_duplicates(["video", "stamp"], keep="last")
+        return pa.Table.from_batches(batches, _INDEX).to_pandas(use_threads=False)
 
     def current(self, stamps: pd.Series) -> pd.DataFrame:
-        """The entries, by video id, that match `stamps`."""
-        matches = self.index["stamp"] == stamps.reindex(self.index["video"]).array
-        return self.index[matches].set_index("video")
+        """The newest entry that matches each of `stamps`, by video id and in their order."""
+        index = self.index
+        owners = positions(index["video"], stamps.index)
+        matches = np.flatnonzero(index["stamp"].array == stamps.array.take(owners, allow_fill=True))
+        newest = np.full(len(stamps), -1)
+        np.maximum.at(newest, owners[matches], matches)
+        found = stamps if (newest >= 0).all() else stamps[newest >= 0]  # ids and stamps share the caller's memory
+        release_memory()
+        entries = index.drop(columns=["video", "stamp"]).iloc[newest[newest >= 0]]
+        return entries.set_axis(found.index).assign(stamp=found.array)
 
     def read(self, entries: pd.DataFrame) -> Iterator[tuple[str, pa.Table]]:
         """Each entry's video id and rows, in storage order. Entries without rows are passed over."""
@@ -119,13 +126,15 @@ class ShardWriter:
     def __init__(self, store: Store, folder: str, after: str = "") -> None:
         self._store, self._folder, self._after = store, folder, after
         self._entries: list[Entry] = []
-        self._columns: list[Mapping[str, np.ndarray | list[str]]] = []
+        self._columns: list[Mapping[str, np.ndarray | Sequence[str]]] = []
+        self._rows: list[int] = []
         self._bytes = 0
 
-    def add(self, entry: Entry, columns: Mapping[str, np.ndarray | list[str]] | None = None) -> None:
-        """Columns are lists of strings or arrays; a two-dimensional array holds a vector per row."""
+    def add(self, entry: Entry, columns: Mapping[str, np.ndarray | Sequence[str]] | None = None) -> None:
+        """Columns are sequences of strings or arrays; a two-dimensional array holds a vector per row."""
         rows = len(next(iter(columns.values()))) if columns else 0
-        self._entries.append(entry._replace(rows=rows))
+        self._entries.append(entry)
+        self._rows.append(rows)
         if columns and rows:
             self._columns.append(columns)
             self._bytes += sum(c.nbytes if isinstance(c, np.ndarray) else sum(map(len, c)) for c in columns.values())
@@ -135,7 +144,7 @@ class ShardWriter:
     def flush(self) -> None:
         if not self._entries:
             return
-        about = dict(zip(Entry._fields, zip(*self._entries, strict=True), strict=True))
+        about = dict(zip(Entry._fields, zip(*self._entries, strict=True), strict=True)) | {"rows": self._rows}
         table = {
             "video": pa.array(about["video"], pa.string()).take(np.repeat(range(len(about["rows"])), about["rows"]))
         }
@@ -144,11 +153,11 @@ class ShardWriter:
         group_rows = max(1, _GROUP_BYTES * sum(about["rows"]) // max(1, self._bytes))
         about = {name: values for name, values in about.items() if name in ("video", "stamp", "rows") or any(values)}
         self._after = self._store.write(self._folder, pa.table(table), about, self._after, group_rows)
-        self._entries, self._columns, self._bytes = [], [], 0
+        self._entries, self._columns, self._rows, self._bytes = [], [], [], 0
 
 
-def _columns(table: pa.Table) -> dict[str, np.ndarray | list[str]]:
-    def plain(column: pa.ChunkedArray) -> np.ndarray | list[str]:
+def _columns(table: pa.Table) -> dict[str, np.ndarray | Sequence[str]]:
+    def plain(column: pa.ChunkedArray) -> np.ndarray | Sequence[str]:
         if pa.types.is_string(column.type):
             return column.to_pylist()
         return to_matrix(column) if pa.types.is_nested(column.type) else column.to_numpy()
@@ -157,7 +166,7 @@ def _columns(table: pa.Table) -> dict[str, np.ndarray | list[str]]:
 
 
 def _joined(parts: list[Any]) -> pa.Array:
-    if isinstance(parts[0], list):
+    if not isinstance(parts[0], np.ndarray):
         return pa.array(itertools.chain.from_iterable(parts), pa.string())
     return to_column(np.concatenate(parts))
 

@@ -3,9 +3,11 @@
 from collections import Counter
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from vidlang.corpus.corpus import Corpus
+from vidlang.sources.frames import positions, present, rows_of
 from vidlang.sources.records import SPLITS
 
 NOT_FOUND = "the file does not exist"
@@ -13,39 +15,42 @@ NOT_FOUND = "the file does not exist"
 
 def summarize(corpus: Corpus) -> dict[str, Any]:
     videos, texts = corpus.videos, corpus.text_entries
-    entries = pd.concat([corpus.entries(name) for name in corpus.cards] or [texts[:0]])
+    entries = [corpus.entries(name) for name in corpus.cards]
     unseen = videos["stamp"] == ""
-    present = videos.index[~videos["missing"]]
+    on_disk = videos.index[~videos["missing"]]
 
-    def listed(reasons: pd.Series) -> list[dict[str, str]]:
-        reasons = reasons[reasons != ""]
-        reasons = reasons[~reasons.index.duplicated()].sort_index()
-        rows = zip(reasons.index, videos["path"].reindex(reasons.index), reasons, strict=True)
+    def problems(tables: list[pd.DataFrame], column: str, among: pd.Index) -> list[dict[str, str]]:
+        """The first reason that the tables give for each of those videos."""
+        reasons = pd.concat([table[column][table[column] != ""] for table in tables or [texts[:0]]])
+        reasons = reasons[~reasons.index.duplicated() & present(reasons.index, among)].sort_index()
+        rows = zip(reasons.index, rows_of(videos[["path"]], reasons.index)["path"], reasons, strict=True)
         return [{"id": video, "path": path, "reason": reason} for video, path, reason in rows]
 
-    errors = entries.loc[present.get_indexer(entries.index) >= 0, "error"]
-    not_found = pd.Series(NOT_FOUND, videos.index[unseen & (videos["path"] != "")], dtype="str")
-    splits = corpus.splits.reindex(corpus.readable).value_counts()
-    with_text = texts[(texts["rows"] > 0) & (corpus.readable.get_indexer(texts.index) >= 0)]
+    not_found = videos.loc[unseen & (videos["path"] != ""), ["path"]].assign(error=NOT_FOUND)
+    durations = np.zeros(len(videos))
+    for table in entries:
+        np.maximum.at(durations, positions(table.index, videos.index), table["duration"].to_numpy())
+    splits = corpus.splits[present(videos.index, corpus.readable)].value_counts()
+    text_counts = texts["rows"].to_numpy()[present(texts.index, corpus.readable)]
     return {
         "videos": len(corpus.readable),
-        "seconds": round(float(entries["duration"].groupby(level=0, sort=False).max().sum()), 3),
+        "seconds": round(float(durations.sum()), 3),
         "splits": {split: int(splits.get(split, 0)) for split in SPLITS},
-        "videos_with_text": len(with_text),
-        "texts": int(with_text["rows"].sum()),
+        "videos_with_text": int(np.count_nonzero(text_counts)),
+        "texts": int(text_counts.sum()),
         "features": {
             name: {
                 "rows": int(corpus.entries(name)["rows"].sum()),
                 "width": card.width,
                 "videos": len(corpus.extracted(name)),
-                "pending": int((corpus.entries(name).index.get_indexer(present) < 0).sum()),
+                "pending": int((~present(on_disk, corpus.entries(name).index)).sum()),
                 "weights": card.weights,
             }
             for name, card in corpus.cards.items()
         },
-        "failed": listed(pd.concat([errors, not_found])),
-        "partial": listed(entries["partial"]),
-        "unreadable_text": listed(texts.loc[corpus.readable.get_indexer(texts.index) >= 0, "error"]),
+        "failed": problems([*entries, not_found], "error", videos.index[~videos["missing"] | unseen]),
+        "partial": problems(entries, "partial", videos.index),
+        "unreadable_text": problems([texts], "error", corpus.readable),
         "missing": int((videos["missing"] & ~unseen).sum()),
         "absent": int((unseen & (videos["path"] == "")).sum()),
         "skipped": dict(sum((Counter(record["skipped"]) for record in corpus.sources.values()), Counter())),

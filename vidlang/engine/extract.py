@@ -13,6 +13,7 @@ import pyarrow as pa
 from vidlang.corpus.jobs import Progress, Worker, WorkerSettings, tasks
 from vidlang.engine.session import LOG_FILE, ray_session
 from vidlang.errors import UserError
+from vidlang.features.cards import Card
 from vidlang.features.devices import pick_device
 from vidlang.features.runtime import converted
 from vidlang.features.weights import fetch_weights
@@ -61,11 +62,19 @@ def _report(progress: np.ndarray, error: str = "") -> dict[str, Any]:
     return {name: [value] for name, value in zip(Progress._fields, progress, strict=True)} | {"error": [error]}
 
 
+def prepare(card: Card) -> None:
+    """Download and convert a backbone: once, and with progress and errors in the user's sight."""
+    if pick_device() == "cpu":
+        converted(card, "visual")
+    else:
+        fetch_weights(card)
+
+
 def run_jobs(jobs: pd.DataFrame, settings: WorkerSettings) -> None:
     device = pick_device()
     for i, card in enumerate(settings.cards):
-        if (jobs["cards"].to_numpy() >> i & 1).any():  # here, once, and with its progress in sight
-            converted(card, "visual") if device == "cpu" else fetch_weights(card)
+        if (jobs["cards"].to_numpy() >> i & 1).any():
+            prepare(card)
     with ray_session(settings.corpus):
         import ray
 

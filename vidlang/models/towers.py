@@ -12,7 +12,6 @@ from vidlang.models.batch import pack_rows
 from vidlang.models.settings import ModelSettings
 from vidlang.models.transformer import Encoder, RowEmbedding
 
-
 # Adam moves every parameter at about the same pace. A matrix moves its output through many parameters at once, and
 # these vectors through few, so they are scaled up to let one learning rate suit all.
 _GAIN_SCALE = 30

@@ -8,8 +8,9 @@ import pandas as pd
 
 from vidlang.sources.datasets import crosstask, msrvtt, youcook2
 from vidlang.sources.datasets.native import is_json, load_json
+from vidlang.sources.frames import positions
 from vidlang.sources.manifests import COLUMNS, read_manifest
-from vidlang.sources.names import bare, dataset_ids, positions
+from vidlang.sources.names import bare, dataset_ids
 from vidlang.sources.tables import read_headings, read_rows
 from vidlang.sources.textfiles import file_error
 

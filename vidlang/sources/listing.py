@@ -18,11 +18,11 @@ from vidlang.sources.datasets.native import is_manifest
 from vidlang.sources.datasets.webdataset import read_shards
 from vidlang.sources.exclusions import excluded
 from vidlang.sources.folders import File, file_table, find_files, named_files
-from vidlang.sources.frames import release_memory
+from vidlang.sources.frames import positions, release_memory
 from vidlang.sources.languages import language_of
 from vidlang.sources.manifests import read_manifest
 from vidlang.sources.matching import match
-from vidlang.sources.names import PICTURE_SUFFIXES, dataset_ids, file_ids, has_suffix, locate, positions, readable_paths
+from vidlang.sources.names import PICTURE_SUFFIXES, dataset_ids, file_ids, has_suffix, locate, readable_paths
 from vidlang.sources.records import SPLITS, VIDEO_SUFFIXES, Listing, SourceOptions, Text, VideoTexts
 from vidlang.sources.subtitles import SUBTITLE_SUFFIXES, read_subtitles
 from vidlang.sources.tables import TABLE_SUFFIXES

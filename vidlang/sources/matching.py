@@ -8,7 +8,8 @@ import pandas as pd
 
 from vidlang.errors import UserError
 from vidlang.sources.annotations import Annotations
-from vidlang.sources.names import bare, below, locate, positions, readable_paths, repeated, safe
+from vidlang.sources.frames import positions
+from vidlang.sources.names import bare, below, locate, readable_paths, repeated, safe
 from vidlang.sources.textfiles import file_error
 
 

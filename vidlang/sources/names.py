@@ -7,23 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from vidlang.locations import printable, to_location, to_path
 from vidlang.sources.annotations import stamp
-from vidlang.sources.frames import release_memory
+from vidlang.sources.frames import positions
 from vidlang.sources.records import VIDEO_SUFFIXES
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif", ".heic")
 MEDIA_SUFFIXES = (*VIDEO_SUFFIXES, ".npy")
-
-
-def positions(keys: pd.Series, among: pd.Series) -> np.ndarray:
-    """Where each key first occurs in `among`, or -1."""
-    release_memory()  # the hash table is a listing's largest allocation
-    found = pc.index_in(pa.array(keys, pa.large_string()), value_set=pa.array(among, pa.large_string()))
-    return found.fill_null(-1).to_numpy().astype(np.int64)
 
 
 def has_suffix(names: pd.Series, suffixes: Iterable[str]) -> pd.Series:

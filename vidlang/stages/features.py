@@ -8,13 +8,14 @@ import pandas as pd
 
 from vidlang.corpus import exchange, intake, jobs
 from vidlang.corpus.corpus import Corpus, StrPath
-from vidlang.engine.extract import run_jobs
+from vidlang.engine.extract import prepare, run_jobs
 from vidlang.errors import UserError
 from vidlang.features.cards import DEFAULT_EXTRACTORS, Card, load_cards
 from vidlang.features.speech import DEFAULT_WHISPER
 from vidlang.features.weights import fetch, pinned
 from vidlang.progress import count, say
 from vidlang.settings import comma_list, digest
+from vidlang.sources.frames import present, release_memory
 from vidlang.sources.listing import read_source
 from vidlang.sources.records import Listing
 from vidlang.stages.status import corpus_status
@@ -66,18 +67,22 @@ def extract(
     cards = {spec: pinned(card) for spec, card in cards.items()}
     with Corpus.changing(out, create=True) as corpus:
         for card in cards.values():
-            if card.name in corpus.cards and corpus.cards[card.name].fingerprint != card.fingerprint:
+            known = corpus.cards.get(card.name)
+            if not known or known.fingerprint != card.fingerprint:
+                prepare(card)  # a card that cannot run must not replace one that did
+            if known and known.fingerprint != card.fingerprint:
                 say(f"The {card.name} card has changed, so its rows are made again. The old ones stay until `prune`.")
             corpus.cards[card.name] = card
         used = record.get("extractors", {}) | {card.name: spec for spec, card in cards.items()}
         speech = digest([options.language, whisper])
         listed = intake.take_in(corpus, listing, source, options, speech, extractors=used, whisper=whisper)
-        present, named = listed.index[listed["size"] >= 0], listed.index[listed["path"] != ""]
+        found, named = listed.index[listed["size"] >= 0], listed.index[listed["path"] != ""]
         del listing, listed
+        release_memory()
         settings = jobs.WorkerSettings(corpus.path, tuple(cards.values()), options.language, decoder, whisper)
-        todo = jobs.plan(corpus, present, settings.cards, retry_failed)
+        todo = jobs.plan(corpus, found, settings.cards, retry_failed)
         names = ", ".join(card.name for card in settings.cards)
-        say(f"{count(len(present), 'video')}: {len(todo):,} to extract ({names})")
+        say(f"{count(len(found), 'video')}: {len(todo):,} to extract ({names})")
         if not todo.empty:
             run_jobs(todo, settings)
             corpus.refresh()
@@ -119,7 +124,7 @@ def _check_found(listing: Listing, source: StrPath) -> None:
 def _outcome(corpus: Corpus, ids: pd.Index) -> dict[str, Any]:
     """The status, and under `source` how the videos that this command was about have fared."""
     status = corpus_status(corpus)
-    failed = int((ids.get_indexer([failure["id"] for failure in status["failed"]]) >= 0).sum())
+    failed = int(present(ids, pd.Index([failure["id"] for failure in status["failed"]], dtype="str")).sum())
     return status | {"source": {"videos": len(ids), "failed": failed}}
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from vidlang.corpus.corpus import Corpus, StrPath
 from vidlang.corpus.status import summarize
+from vidlang.features.cards import GROUPS
 from vidlang.models import folder as files
 from vidlang.settings import read_settings, shipped
 from vidlang.tokens.codebook import find_codebook
@@ -27,8 +28,8 @@ def corpus_status(corpus: Corpus) -> dict[str, Any]:
 
 def available() -> dict[str, dict[str, str]]:
     """The shipped recipes and extractors, each with a line about it."""
-    folders = {"recipes": "configs", "extractors": "extractors"}
+    folders = {"recipes": ["configs"], "extractors": ["extractors", GROUPS]}
     return {
-        kind: {name: read_settings(name, folder, kind).get("about", "") for name in sorted(shipped(folder))}
-        for kind, folder in folders.items()
+        kind: {name: read_settings(name, folder, kind)["about"] for folder in some for name in sorted(shipped(folder))}
+        for kind, some in folders.items()
     }

@@ -81,7 +81,9 @@ def bag(video: list[Example], position: int, settings: DataSettings, rng: np.ran
     """
     own = video[position]
     if own.clip.kind != "narration":
-        return {own.clip.texts[i]: own.text_vectors[i] for i in rng.permutation(len(own.clip.texts))[: settings.captions]}
+        return {
+            own.clip.texts[i]: own.text_vectors[i] for i in rng.permutation(len(own.clip.texts))[: settings.captions]
+        }
     earlier = (video[i] for i in range(position - 1, -1, -1) if video[i].clip.kind == "narration")
     later = (video[i] for i in range(position + 1, len(video)) if video[i].clip.kind == "narration")
     chosen, before, after = [own], next(earlier, None), next(later, None)

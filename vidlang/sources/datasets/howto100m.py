@@ -16,7 +16,8 @@ from vidlang.errors import UserError, unknown
 from vidlang.locations import printable
 from vidlang.sources.annotations import Annotations, annotation_rows, file_stamp
 from vidlang.sources.datasets.native import NativeFiles, expecting
-from vidlang.sources.names import dataset_ids, positions
+from vidlang.sources.frames import positions
+from vidlang.sources.names import dataset_ids
 from vidlang.sources.records import SourceOptions, Text
 from vidlang.sources.tables import read_headings, read_rows, read_table
 from vidlang.sources.textfiles import file_error, reading
