@@ -54,3 +54,8 @@ def narrated(data: Path, folder: Path, videos: int, minutes: float) -> None:
         write_srt(
             write_video(folder / f"joined-{number}.mp4", joined(cues), fps, options=_ENCODING).with_suffix(".srt"), cues
         )
+
+
+def enlarged(path: Path, folder: Path) -> Path:
+    """A 720p copy at 30 fps."""
+    return write_video(folder / f"{path.stem}.mp4", _frames(path, width=1280, height=720), 30, options=_ENCODING)

@@ -94,6 +94,8 @@ def test_every_command_prints_its_result(topics, cli, tmp_path, without_ray):
         ("run VIDEOS --out NEW --set objectives.mlm=1", "'milnce'"),
         ("run VIDEOS --out NEW --set model.heads=7", "multiple of heads"),
         ("run VIDEOS --out NEW --set data.extractor=xclip", "no text tower"),
+        ("run VIDEOS --out NEW --set data.extractor=mine.yaml", "goes in --extractors"),
+        ("tokenize CORPUS --seed 8589934592", "seed"),
         ("run VIDEOS --out NEW --name ../up", "cannot name a model"),
         ("train milnce CORPUS", "--extractors siglip"),
         ("eval ranking CORPUS --model tiny", "Valid: retrieval"),
@@ -141,3 +143,10 @@ def test_a_faulty_recipe_is_explained(tmp_path, text, expected):
 
 def test_escape_sequences_in_names_do_not_reach_the_terminal():
     assert describe({"notes": ["é\x1b[2J"]}) == "é\\x1b[2J"
+
+
+def test_output_survives_a_legacy_encoding(tmp_path, tiny, without_ray, monkeypatch):
+    (tmp_path / "料理.mp4").touch()
+    vidlang.extract(tmp_path / "料理.mp4", tmp_path / "c", tiny)
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    assert "\\u6599\\u7406.mp4" in python("-m", "vidlang", "status", tmp_path / "c")

@@ -36,7 +36,11 @@ def printable(name: str) -> str:
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
-def exists(location: str) -> bool:
-    """Whether the file, or the one that holds the member, is on disk."""
+def file_of(location: str) -> str:
+    """The path of the file, or of the one that holds the member."""
     member = split_member(location)
-    return os.path.exists(member[0] if member else to_path(location))
+    return member[0] if member else to_path(location)
+
+
+def exists(location: str) -> bool:
+    return os.path.exists(file_of(location))

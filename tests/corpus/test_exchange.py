@@ -1,3 +1,4 @@
+import json
 import os
 import pickle
 
@@ -6,7 +7,7 @@ import pandas as pd
 import pytest
 
 import vidlang
-from tests.tiny import WIDTH, write_show
+from tests.tiny import WIDTH, write_manifest, write_show
 from vidlang import UserError
 
 RNG = np.random.default_rng(0)
@@ -50,8 +51,9 @@ def test_a_rerun_writes_nothing_and_a_changed_file_replaces_its_rows(tmp_path):
     save(folder, {"a": np.zeros((4, 3))})
     assert vidlang.import_features(folder, "mine", out)["features"]["mine"]["rows"] == 6
     save(folder, {"a": np.full((4, 3), np.nan)})
-    with pytest.raises(UserError, match="keeps its rows"):
-        vidlang.import_features(folder, "mine", out)
+    assert vidlang.import_features(folder, "mine", out)["failed"][0]["path"] == str(folder / "a.npy")
+    (folder / "a.npy").unlink()
+    assert vidlang.import_features(folder, "mine", out)["failed"] == []
     assert not vidlang.open_corpus(out).features("a", "mine").any()
 
 
@@ -142,3 +144,36 @@ def test_msrvtt_reference_rows_import_as_the_benchmark(data, tmp_path):
 def test_published_rows_need_no_checkpoint(tmp_path):
     status = vidlang.import_features(save(tmp_path / "in", {"a": np.ones((3, 2048))}), "resnext101", tmp_path / "c")
     assert status["seconds"] == 2  # 16 frames at 24 fps make a row
+
+
+def test_rows_from_elsewhere_are_not_replaced(tmp_path):
+    vidlang.import_features(save(tmp_path / "a", {"1": np.ones((2, 3))}), "mine", tmp_path / "c")
+    assert (
+        vidlang.import_features(save(tmp_path / "copy", {"1": np.ones((2, 3))}), "mine", tmp_path / "c")["videos"] == 1
+    )
+    with pytest.raises(UserError, match="already has mine rows from elsewhere"):
+        vidlang.import_features(save(tmp_path / "b", {"1": np.zeros((2, 3))}), "mine", tmp_path / "c")
+    assert vidlang.open_corpus(tmp_path / "c").features("1", "mine").all()
+
+
+def test_an_import_beside_the_videos_leaves_their_source_alone_and_can_be_corrected(tmp_path, tiny, without_ray):
+    videos, out = write_show(tmp_path / "videos/a.mp4", ["red", "blue"]).parent, tmp_path / "c"
+    vidlang.extract(videos, out, tiny)
+    save(videos, {"a": np.ones((20, 3))})
+    captions = write_manifest(tmp_path / "m.csv", [{"video": "a", "text": "other"}])
+    assert vidlang.import_features(videos, "mine", out, annotations=captions)["source"] == {"videos": 1, "failed": 1}
+    status = vidlang.extract(videos, out)
+    assert (status["source"]["failed"], list(status["features"]), status["texts"]) == (0, ["tiny", "mine"], 2)
+    status = vidlang.import_features(videos, "mine", out, rows_per_second=2)
+    assert (status["failed"], status["features"]["mine"]["rows"], status["texts"]) == ([], 20, 2)
+
+
+def test_row_counts_are_checked_against_youcook2s_lengths(data, tmp_path):
+    native = data / "youcook2/youcookii_annotations_trainval.json"
+    (right, first), (wrong, second) = list(json.loads(native.read_text())["database"].items())[:2]
+    save(
+        tmp_path / "in",
+        {right: np.ones((int(first["duration"]), 3)), wrong: np.ones((int(1.5 * second["duration"]), 3))},
+    )
+    status = vidlang.import_features(tmp_path / "in", "mine", tmp_path / "c", dataset="youcook2", annotations=native)
+    assert (status["videos"], [failure["id"] for failure in status["failed"]]) == (1, [wrong])

@@ -147,6 +147,25 @@ except vidlang.UserError as error:
     assert all(ipaddress.ip_address(address).is_loopback for address in run.addresses)
 
 
+def test_a_running_ray_is_used_and_left_running(tmp_path, videos, tiny):
+    code = f"""
+import os, subprocess, sys, vidlang
+from pathlib import Path
+from vidlang.engine.session import ray_session
+with ray_session(Path({str(tmp_path)!r})):
+    import ray
+    vidlang.extract({str(videos / "v0.mp4")!r}, {str(tmp_path / "c")!r}, {tiny!r})
+    environment = os.environ | {{"RAY_ADDRESS": ray.get_runtime_context().gcs_address}}
+    command = ["extract", {str(videos / "v1.mp4")!r}, "--out", {str(tmp_path / "c")!r}, "--extractors", {tiny!r}]
+    subprocess.run([sys.executable, "-m", "vidlang", *command], env=environment, check=True)
+    assert ray.is_initialized()
+"""
+    run = Watched(tmp_path, "-c", code).until()
+    assert run.process.returncode == 0, run.errors.read_text()
+    assert vidlang.status(tmp_path / "c")["videos"] == 2
+    assert sum("gcs_server --" in command for command in run.commands) == 1
+
+
 @pytest.mark.parametrize(
     ("device", "cpus", "gpus", "fit", "count", "expected"),
     [

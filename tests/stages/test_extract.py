@@ -66,7 +66,8 @@ def test_new_changed_and_removed_videos(videos, out, without_ray):
     assert (sorted(without_ray), status["missing"], len(after["b"][0])) == (["b", "new"], 1, 15)
     assert (after["a"], after["sub/c"], after["b"][2]) == (before["a"], before["sub/c"], before["b"][2])
 
-    pruned = vidlang.prune(out)
+    assert vidlang.prune(out)["kept_missing"] == 1  # its folder is gone, as on an unmounted drive
+    pruned = vidlang.prune(out, all_missing=True)
     assert pruned["removed_videos"] == ["sub/c"] and pruned["freed_bytes"] > 0
     del after["sub/c"]
     assert {v: found[:2] for v, found in contents(out).items()} == {v: found[:2] for v, found in after.items()}

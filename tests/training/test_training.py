@@ -59,7 +59,7 @@ def test_an_interrupted_run_ends_as_an_undisturbed_one(topics, monkeypatch):
     monkeypatch.setattr(loop.Trainer, "step", failing)
     with pytest.raises(KeyboardInterrupt):
         train(topics, "resumed", **changes)
-    assert vidlang.status(topics)["models"]["resumed"] == {"finished": False}
+    assert vidlang.status(topics)["models"]["resumed"] == {"finished": False, "fits": True}
     train(topics, "resumed", **changes)
     assert steps == [*range(1, 28), *range(21, 61)]
     assert weights(topics, "resumed") == weights(topics, "whole")

@@ -1,5 +1,6 @@
 """The `vidlang` command. Nothing heavy is imported until a command runs."""
 
+import io
 import json
 import os
 import sys
@@ -8,13 +9,15 @@ from typing import Any
 
 import vidlang
 from vidlang.cli.arguments import build_parser
-from vidlang.errors import UserError
+from vidlang.errors import UserError, explain
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code."""
     options = vars(build_parser().parse_args(arguments))
     call, as_json, strict = options.pop("call"), options.pop("json", False), options.pop("strict", False)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a redirected output on Windows is not UTF-8
     try:
         if "settings" in options:
             options["settings"] = _settings(options["settings"])
@@ -26,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (UserError, OSError) as error:
-        print(f"vidlang: {error}", file=sys.stderr)
+        print(f"vidlang: {explain(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("vidlang: interrupted. The same command goes on from here.", file=sys.stderr)

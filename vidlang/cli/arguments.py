@@ -69,7 +69,10 @@ def build_parser() -> Parser:
     sub.add_argument("--model", help="default: the one trained last, or else zero-shot")
 
     _corpus(command("status", "show what is done and what failed"))
-    _corpus(command("prune", "delete missing videos and superseded shards"))
+    sub = command("prune", "delete missing videos and superseded shards")
+    _corpus(sub)
+    sub.add_argument("--all-missing", action="store_true", help="also those whose folder is gone or empty")
+
     command("list", "show the recipes and extractors", "available")
     return parser
 
@@ -88,7 +91,7 @@ def _extracting(parser: Parser) -> None:
     parser.add_argument(
         "--extractors",
         metavar="A,B",
-        help="names from `vidlang list`, timm/MODEL or card files, each with an optional =WEIGHTS (default: siglip,xclip)",
+        help="names, timm/MODEL or card files, each with an optional =WEIGHTS (default: siglip,xclip)",
     )
     parser.add_argument(
         "--transcribe", action=argparse.BooleanOptionalAction, help="use Whisper where there is no text"

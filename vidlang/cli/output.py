@@ -43,8 +43,12 @@ def _tokens(result: Result) -> Iterator[str]:
 
 
 def _models(status: Result) -> Iterator[str]:
-    if names := [name + ("" if model["finished"] else " (unfinished)") for name, model in status["models"].items()]:
+    if names := [name + _state(model) for name, model in status["models"].items()]:
         yield f"Models: {', '.join(names)}"
+
+
+def _state(model: Result) -> str:
+    return " (made with another card)" if not model["fits"] else "" if model["finished"] else " (unfinished)"
 
 
 def _training(result: Result) -> Iterator[str]:
@@ -71,7 +75,8 @@ def _pruned(result: Result) -> Iterator[str]:
     removed = count(len(result["removed_videos"]), "missing video")
     yield f"Removed {removed} and freed {result['freed_bytes'] / 1e6:,.1f} MB."
     if result["kept_missing"]:
-        yield f"Kept {count(result['kept_missing'], 'missing video')}: the file is back, or its drive seems unmounted."
+        kept = count(result["kept_missing"], "missing video")
+        yield f"Kept {kept}: the file is back, or its drive may be unmounted. If not, add --all-missing."
 
 
 def _available(result: Result) -> Iterator[str]:

@@ -1,6 +1,8 @@
 """The table of videos, and how a source's listing changes it."""
 
 import filecmp
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +10,9 @@ import pandas as pd
 import pyarrow as pa
 
 from vidlang.locations import exists, printable, split_member, to_path
+from vidlang.sources.exclusions import excluded
 from vidlang.sources.frames import in_order, positions, present, rows_of
-from vidlang.sources.splits import assign_splits, hold_out_validation
+from vidlang.sources.splits import assign_splits, hashed_split, hold_out_validation
 
 SCHEMA = pa.schema(
     {
@@ -20,6 +23,7 @@ SCHEMA = pa.schema(
         "mtime_ns": pa.int64(),
         "stamp": pa.string(),  # the video's version; empty if it was named but never seen
         "missing": pa.bool_(),
+        "retired": pa.bool_(),  # its source no longer selects it; it keeps its rows, but is in no split
         "given_split": pa.string(),
         "split": pa.string(),
         "text_source": pa.string(),
@@ -28,7 +32,7 @@ SCHEMA = pa.schema(
 )
 SPEECH = "speech:"  # begins the text stamp of a video whose cues come from the file itself
 _IMPORTED = "imported"
-_BLANK = dict.fromkeys(SCHEMA.names[1:], "") | {"size": -1, "mtime_ns": -1, "missing": True}
+_BLANK = dict.fromkeys(SCHEMA.names[1:], "") | {"size": -1, "mtime_ns": -1, "missing": True, "retired": False}
 
 
 def empty() -> pd.DataFrame:
@@ -62,22 +66,33 @@ def corpus_ids(videos: pd.DataFrame, listed: pd.DataFrame, source: str) -> pd.Se
 
 def _same_video(old: pd.Series, new: pd.Series, source: str) -> bool:
     """Whether a newly listed file is the video that already has its id: found, moved, copied or replaced."""
-    if old.size < 0 or new.size < 0:
+    if old.size < 0 or not new.path:
         return True
-    if not exists(old.path):
+    if new.size < 0 or not exists(old.path):
         return bool(old.source == source or old.size == new.size)
     if split_member(old.path) or split_member(new.path):  # a rewritten tar file moves its members
         return bool(old.source == source)
     return bool(old.size == new.size and filecmp.cmp(to_path(old.path), to_path(new.path)))
 
 
-def with_files(videos: pd.DataFrame, listed: pd.DataFrame, source: str, speech: str) -> pd.DataFrame:
+def relocated(videos: pd.DataFrame, old: str, new: str, old_root: str, new_root: str) -> pd.DataFrame:
+    """`videos` after the source `old` has moved and become `new`."""
+    videos, before, after = videos.copy(), os.path.join(old_root, ""), os.path.join(new_root, "")
+    below = (videos["source"] == old) & videos["path"].str.startswith(before)
+    _put(videos, "path", below, after + videos["path"].str.removeprefix(before))
+    for column in ("source", "text_source"):
+        _put(videos, column, videos[column] == old, new)
+    return videos
+
+
+def with_files(
+    videos: pd.DataFrame, listed: pd.DataFrame, source: str, speech: str, exclude: Sequence[str]
+) -> pd.DataFrame:
     """`videos` after a source of video files was listed. `listed` is indexed by corpus id.
 
     `speech` stands for the settings that decide which cues a file without given text yields.
     """
     videos = _extended(videos, listed, source)
-    videos["missing"] |= videos["source"] == source
     rows = rows_of(videos, listed.index)
     here = listed["size"] >= 0
     same_size = rows["size"] == listed["size"]
@@ -90,22 +105,41 @@ def with_files(videos: pd.DataFrame, listed: pd.DataFrame, source: str, speech: 
     for column in ("path", "size", "mtime_ns"):
         _put(rows, column, here | unseen, listed[column])
     _put(rows, "source", here, source)
-    rows["missing"] &= ~here
+    own = rows["source"] == source
+    rows["missing"] = ~here & (own | rows["missing"])
+    rows["retired"] &= ~own
     # A file that has vanished may have taken its subtitles along; it keeps its text as it keeps its features.
-    rows = _annotated(rows, listed, source, frozen=rows["missing"] & ~unseen)
+    rows = _annotated(rows, listed, source, speaks_for=own | unseen, keeps_text=~here & ~unseen)
     speaks = here & ((rows["text_stamp"] == "") | rows["text_stamp"].str.startswith(SPEECH))
     _put(rows, "text_stamp", speaks, f"{SPEECH}{speech}:" + rows["stamp"])
-    return _replaced(videos, rows, source)
+
+    others = _others(videos, rows, source)
+    lost = others[(others["source"] == source) & (others["size"] >= 0)]
+    if not lost.empty:
+        gone = np.array([not exists(path) for path in lost["path"].tolist()])
+        # A renamed file is a new video. It takes the old one's place, or one video would be in two splits.
+        twins = positions(rows["stamp"], lost["stamp"].where(gone, "none"))
+        inherited = pd.Series(lost["split"].array.take(twins), rows.index)
+        _put(rows, "split", (twins >= 0) & (rows["split"] == ""), inherited)
+        others.loc[lost.index, "missing"] = gone
+        others.loc[lost.index, "retired"] = ~gone | present(lost["stamp"], rows["stamp"][here])
+    return _joined(others, rows, source, exclude)
 
 
-def with_imports(videos: pd.DataFrame, listed: pd.DataFrame, source: str) -> pd.DataFrame:
-    """`videos` after a source of feature files was listed. What is known of the video files stays."""
+def with_imports(videos: pd.DataFrame, listed: pd.DataFrame, source: str, exclude: Sequence[str]) -> pd.DataFrame:
+    """`videos` after a source of feature files was listed. A video file's own source outranks it."""
     videos = _extended(videos, listed, source)
     rows = rows_of(videos, listed.index)
-    first = (listed["size"] >= 0) & (rows["stamp"] == "")
+    here = listed["size"] >= 0
+    first = here & (rows["stamp"] == "")
     _put(rows, "stamp", first, _IMPORTED)
+    _put(rows, "source", first, source)
+    own = rows["source"] == source
     rows["missing"] &= ~first
-    return _replaced(videos, _annotated(rows, listed, source, frozen=pd.Series(False, rows.index)), source)
+    rows["retired"] &= ~own
+    keeps_text = (rows["size"] >= 0) & (rows["text_source"] == rows["source"])
+    rows = _annotated(rows, listed, source, speaks_for=here | own, keeps_text=keeps_text)
+    return _joined(_others(videos, rows, source), rows, source, exclude)
 
 
 def _put(rows: pd.DataFrame, column: str, where: pd.Series, values: pd.Series | str) -> None:
@@ -119,36 +153,54 @@ def _extended(videos: pd.DataFrame, listed: pd.DataFrame, source: str) -> pd.Dat
     return pd.concat([videos, pd.DataFrame(_BLANK | {"source": source}, index=new).astype(videos.dtypes)])
 
 
-def _annotated(rows: pd.DataFrame, listed: pd.DataFrame, source: str, frozen: pd.Series) -> pd.DataFrame:
-    """Given splits and texts replace the stored ones. Silence clears only the text that this source gave."""
-    moved = (listed["split"] != "") & (listed["split"] != rows["given_split"])
-    for column in ("given_split", "split"):
-        _put(rows, column, moved, listed["split"])
+def _annotated(
+    rows: pd.DataFrame, listed: pd.DataFrame, source: str, speaks_for: pd.Series, keeps_text: pd.Series
+) -> pd.DataFrame:
+    """Given splits and texts replace the stored ones. Silence clears only the text that this source gave.
+
+    A source does not speak for another's video that it names but lacks.
+    """
+    _put(rows, "given_split", speaks_for & (listed["split"] != ""), listed["split"])
     has_text = listed["text_stamp"] != ""
-    taken = ~frozen & (has_text | (rows["text_source"] == source))
+    taken = speaks_for & ~keeps_text & (has_text | (rows["text_source"] == source))
     _put(rows, "text_stamp", taken, listed["text_stamp"])
     _put(rows, "text_source", taken & has_text, source)
     _put(rows, "text_source", taken & ~has_text, "")
     return rows
 
 
-def _replaced(videos: pd.DataFrame, rows: pd.DataFrame, source: str) -> pd.DataFrame:
+def _others(videos: pd.DataFrame, rows: pd.DataFrame, source: str) -> pd.DataFrame:
+    """The videos that are not in `rows`, less those that were never seen and that the source no longer names."""
     others = videos[~present(videos.index, rows.index)]
-    no_longer_named = (others["source"] == source) & (others["stamp"] == "")
-    return in_order(pd.concat([others[~no_longer_named], rows])).rename_axis("id")
+    return others[(others["source"] != source) | (others["stamp"] != "")]
+
+
+def _joined(others: pd.DataFrame, rows: pd.DataFrame, source: str, exclude: Sequence[str]) -> pd.DataFrame:
+    """Stored videos that an exclusion list names are retired, even those whose files are gone."""
+    for path in exclude if len(others) else ():
+        others["retired"] |= (others["source"] == source) & excluded(others.index.to_series(), Path(path))
+    return in_order(pd.concat([others, rows])).rename_axis("id")
 
 
 def settled_splits(videos: pd.DataFrame, readable: pd.Index, with_text: pd.Index) -> pd.Series:
-    """Each video's split, with one for every readable video that has none yet.
+    """Each video's split: the given one, else the stored one, else, once it is readable, one by its hash.
 
     Videos with text are placed among themselves, so that a split never holds only videos that cannot be scored.
     """
-    splits = videos["split"].copy()
-    has_rows, has_text = (present(splits.index, ids) for ids in (readable, with_text))
-    for group in (has_rows & has_text, has_rows):
+    given = videos["given_split"]
+    splits = given.where(given != "", videos["split"])
+    has_rows = present(splits.index, readable) & ~videos["retired"].to_numpy()
+    usable = has_rows & present(splits.index, with_text)
+    for group in (usable, has_rows):
         if (splits[group] == "").any():
             splits[group] = assign_splits(splits.index[group].tolist(), splits[group].tolist())
-    usable = splits[has_rows & has_text]
-    if not (usable == "val").any() and len(train := usable.index[usable == "train"].tolist()) > 1:
-        splits[train] = list(hold_out_validation(train).values())
+    if not (splits[usable] == "val").any() and (train := usable & (splits == "train")).sum() > 1:
+        splits[train] = list(hold_out_validation(splits.index[train].tolist()).values())
     return splits
+
+
+def split_size(videos: pd.DataFrame, splits: pd.Series, split: str) -> int:
+    """The number of videos in a split, with those that would be in it if they could be read."""
+    splits = splits[~videos["retired"]]
+    waiting = splits.index[splits == ""]
+    return int((splits == split).sum()) + sum(hashed_split(video) == split for video in waiting.tolist())

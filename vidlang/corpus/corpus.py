@@ -63,7 +63,7 @@ class Corpus:
     `cards` and `sources` say how the corpus was made.
     """
 
-    def __init__(self, path: StrPath) -> None:
+    def __init__(self, path: StrPath, mending: bool = False) -> None:
         self.path = Path(path).expanduser().resolve()
         if not (self.path / MARKER).is_file():
             raise _not_a_corpus(path)
@@ -72,7 +72,13 @@ class Corpus:
         self.sources: dict[str, dict[str, Any]] = {}
         self._shards: dict[str, Shards] = {}
         self._entries: dict[str, pd.DataFrame] = {}
+        self._about: Any
         self._catalog, self._about = self.store.newest("catalog") or ("", None)
+        if not self._about and not mending and self.store.listing("features", recursive=True):
+            raise UserError(
+                f"The catalog of {path} is missing or damaged. Run the `extract` or `import` commands that made the "
+                "corpus again: they rebuild it and reuse the stored rows."
+            )
         if self._about:
             if self._about["format"] > FORMAT_VERSION:
                 raise UserError(f"{path} has format {self._about['format']}, from a newer vidlang. Upgrade vidlang.")
@@ -102,14 +108,21 @@ class Corpus:
         with exclusive(folder / ".lock", f"changing {path}"):
             if not marker.exists() or not marker.stat().st_size:
                 marker.write_text(json.dumps({"kind": "vidlang corpus"}) + "\n")
-            yield cls(folder)
+            yield cls(folder, mending=create)
+
+    @property
+    def catalog_unfinished(self) -> bool:
+        """Whether the newest catalog file was cut short, so that an older one stands in for it."""
+        return max(self.store.listing("catalog"), default="") != self._catalog
 
     def save(self, videos: pd.DataFrame) -> None:
         """Store the catalog, `cards` and `sources` if any has changed."""
         cards = {name: card.model_dump(mode="json", exclude_defaults=True) for name, card in self.cards.items()}
         about = json.loads(json.dumps({"format": FORMAT_VERSION, "extractors": cards, "sources": self.sources}))
-        if about != self._about or not videos.equals(self.videos):
-            self.store.replace("catalog", pa.Table.from_pandas(videos.reset_index(), catalog.SCHEMA, nthreads=1), about)
+        if about != self._about or self.catalog_unfinished or not videos.equals(self.videos):
+            self._catalog = self.store.replace(
+                "catalog", pa.Table.from_pandas(videos.reset_index(), catalog.SCHEMA, nthreads=1), about
+            )
         self.videos, self._about = videos, about
 
     def refresh(self) -> None:
@@ -137,14 +150,22 @@ class Corpus:
         return self._entries[extractor]
 
     def extracted(self, extractor: str, split: str | None = None) -> pd.DataFrame:
-        """The entries that have rows, sorted by video id."""
+        """The entries that have rows, sorted by video id. Retired videos are in no split."""
         entries = self.entries(extractor)
         entries = entries[entries["rows"] > 0]
         if split is None:
             return entries
         if split not in SPLITS:
             raise unknown("split", split, SPLITS)
-        return entries[present(entries.index, self.videos.index[self.splits == split])]
+        return entries[present(entries.index, self.videos.index[(self.splits == split) & ~self.videos["retired"]])]
+
+    def pending(self, extractor: str) -> int:
+        """The number of video files that `extract` has yet to put through an extractor."""
+        videos = self.videos
+        if self.card(extractor).library == "imported":
+            return 0
+        files = videos.index[(videos["size"] >= 0) & ~videos["missing"] & ~videos["retired"]]
+        return int((~present(files, self.entries(extractor).index)).sum())
 
     def versions(self, extractor: str, split: str | None = None) -> pd.Series:
         """For each extracted video, a stamp that changes when its rows do. What is made from rows records it."""

@@ -1,101 +1,65 @@
-"""Features in and out as one `<video id>.npy` of [rows, width] per video; in, also from a pickled file."""
+"""Features into a corpus from arrays, and out as one `<video id>.npy` of [rows, width] per video."""
 
-import math
+import contextlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from vidlang.corpus import intake, pickles
+from vidlang.corpus import intake
 from vidlang.corpus.corpus import Corpus, StrPath, features_folder
 from vidlang.corpus.shards import Entry
+from vidlang.corpus.supplies import Supply
 from vidlang.errors import UserError
 from vidlang.features.cards import Card, check_name, load_card, names_card
 from vidlang.features.rows import Rows
 from vidlang.features.weights import pinned
-from vidlang.locations import to_path
 from vidlang.progress import bar, say
-from vidlang.settings import shipped
-from vidlang.sources.listing import annotate, read_source
-from vidlang.sources.records import Listing, SourceOptions, Text, VideoTexts
-
-
-@dataclass(frozen=True)
-class _Supply:
-    """Arrays to import. `origins` stamps each video's, and `load` reads it."""
-
-    listing: Listing
-    origins: pd.Series
-    load: Callable[[str], np.ndarray]
-    pooled: bool = False
+from vidlang.settings import digest, shipped
+from vidlang.sources.records import SourceOptions
 
 
 def import_rows(
-    source: StrPath,
-    out: StrPath,
+    corpus: Corpus,
+    source: intake.Source,
+    options: SourceOptions,
+    supply: Supply,
     extractor: str,
     rows_per_second: float | None,
-    key: str | None,
-    options: SourceOptions,
-) -> tuple[Corpus, pd.Index]:
-    """Import what is new or changed. Returns the corpus and the ids of the videos that `source` has rows for."""
-    path = Path(source).expanduser()
-    pickled = path.suffix.lower() in pickles.SUFFIXES and not path.is_dir()
-    if key and not pickled:
-        raise UserError("--key chooses among the features of a pickled file. Leave it out for .npy files.")
-    supply = _from_pickle(path, key, options) if pickled else _from_files(path, options)
-    if supply.origins.empty:
-        raise UserError(f"{source} holds no features for these videos. Give a folder of `<video id>.npy` files.")
-    with Corpus.changing(out, create=True) as corpus:
-        card = _card(corpus, extractor, rows_per_second, supply)
-        corpus.cards[card.name] = card
-        intake.take_in(corpus, supply.listing, source, options, speech=None)
-        _store(corpus, card, supply)
-        corpus.refresh()
-        intake.settle(corpus)
-    return corpus, supply.origins.index
+) -> int:
+    """Store what is new or changed, and return the number of failures. They stay in the source's record."""
+    card = _card(corpus, extractor, rows_per_second, supply)
+    corpus.cards[card.name] = card
+    corpus.refresh()
+    todo = _changed(corpus, card, supply, f"{digest(source.key)[:8]}:")
+    failures = source.record.get("failed", {})
+    intake.take_in(corpus, supply.listing, source, options, failed=failures)
+    failed = _store(corpus, card, supply, todo)
+    corpus.sources[source.key]["failed"] = failures | {card.name: failed}
+    corpus.refresh()
+    intake.settle(corpus)
+    return len(failed)
 
 
-def _from_files(folder: Path, options: SourceOptions) -> _Supply:
-    listing = read_source(folder, options, suffixes=(".npy",))
-    files = listing.videos[listing.videos["size"] >= 0].set_index("id")
-
-    def load(video: str) -> np.ndarray:
-        return _checked(np.lib.format.open_memmap(to_path(files.at[video, "path"]), mode="r"))
-
-    return _Supply(listing, files["size"].astype("str") + ":" + files["mtime_ns"].astype("str"), load)
-
-
-def _from_pickle(path: Path, key: str | None, options: SourceOptions) -> _Supply:
-    content, status = pickles.read_pickled(path, key), path.stat()
-    pooled, origin = content.pooled, f"{status.st_size}:{status.st_mtime_ns}:{key or ''}"
-    listing = annotate(list(content.arrays), options)
-    names = listing.videos[listing.videos["size"] >= 0].set_index("id")["path"]
-    if content.captions and not (listing.videos["text_stamp"] != "").any():
-
-        def texts(ids: Collection[str]) -> Iterator[VideoTexts]:
-            return (VideoTexts(video, [Text(0, math.inf, content.captions[names[video]], "caption")]) for video in ids)
-
-        stamps = np.where(listing.videos["path"].isin(content.captions), origin, "")
-        listing = Listing(listing.videos.assign(text_stamp=stamps), texts, listing.skipped)
-
-    def load(video: str) -> np.ndarray:
-        array = content.arrays[names[video]]
-        return _checked(array[None] if pooled else array)
-
-    return _Supply(listing, pd.Series(origin, names.index), load, pooled)
+def _changed(corpus: Corpus, card: Card, supply: Supply, prefix: str) -> pd.Series:
+    """The origins of the arrays to store. Rows that came from elsewhere are never replaced by different ones."""
+    origins = prefix + supply.origins
+    stored = corpus.extracted(card.name)["origin"].reindex(origins.index)
+    foreign = stored.notna() & ~stored.str.startswith(prefix)
+    for video, rows in corpus.read_rows(card.name, origins.index[foreign]):
+        with contextlib.suppress(OSError, ValueError), np.errstate(over="ignore"):
+            if np.array_equal(rows.vectors, supply.load(video).astype(np.float16)):
+                continue
+        raise UserError(
+            f"The video {video!r} already has {card.name} rows from elsewhere, and {supply.paths[video]} differs. "
+            "If it is the same video, import under another --extractor name or into a new corpus. "
+            "If it is another, give it another file name."
+        )
+    return origins[(stored != origins) & ~foreign]
 
 
-def _checked(array: np.ndarray) -> np.ndarray:
-    if array.ndim != 2 or not array.size or array.dtype.kind not in "fiu":
-        raise ValueError(f"expected numbers of shape [rows, width], found {array.dtype} of shape {list(array.shape)}")
-    return array
-
-
-def _card(corpus: Corpus, extractor: str, rows_per_second: float | None, supply: _Supply) -> Card:
+def _card(corpus: Corpus, extractor: str, rows_per_second: float | None, supply: Supply) -> Card:
     """The card that the rows follow. A name without one gets a card that records just their rate and width."""
     widths: Counter[int] = Counter()
     for video in supply.origins.index[:25]:
@@ -106,7 +70,7 @@ def _card(corpus: Corpus, extractor: str, rows_per_second: float | None, supply:
     if not widths:
         raise UserError(f"The feature files cannot be read ({fault}). Save each with numpy.save as [rows, width].")
     width = widths.most_common(1)[0][0]
-    if extractor in corpus.cards:
+    if extractor in corpus.cards and not corpus.extracted(extractor).empty:
         card = corpus.cards[extractor]
     elif names_card(extractor):
         card = load_card(extractor)
@@ -120,6 +84,12 @@ def _card(corpus: Corpus, extractor: str, rows_per_second: float | None, supply:
         )
         values = {"name": check_name(extractor, "an extractor"), "library": "imported", "fps": fps, "width": width}
         card = Card.parse(values, "--rows-per-second")
+    if (
+        (stored := corpus.cards.get(card.name))
+        and stored.fingerprint != card.fingerprint
+        and len(corpus.extracted(card.name))
+    ):
+        raise UserError(f"The corpus's {card.name} rows were made with another card. Give this one another name.")
     if supply.pooled and card.library != "imported":
         raise UserError(
             f"These features are pooled over whole videos, unlike {card.name} rows. Give a new --extractor name."
@@ -134,30 +104,25 @@ def _card(corpus: Corpus, extractor: str, rows_per_second: float | None, supply:
     return card
 
 
-def _store(corpus: Corpus, card: Card, supply: _Supply) -> None:
-    stored, origins = corpus.extracted(card.name), supply.origins
-    todo = origins[stored["origin"].reindex(origins.index) != origins]
-    # Only a video that was decoded, and whole, has a length to check the rows against.
-    decoded = [
-        entries[(entries["origin"] == "") & (entries["partial"] == "")]
-        for entries in map(corpus.extracted, corpus.cards)
-    ]
-    durations = pd.concat(decoded)["duration"].to_dict()
-    writer = corpus.shards(features_folder(card)).writer()
-    with bar("import", len(todo), "videos") as progress:
-        for video, origin in todo.items():
-            entry = Entry(video, corpus.videos.at[video, "stamp"], origin=origin)
+def _store(corpus: Corpus, card: Card, supply: Supply, origins: pd.Series) -> list[dict[str, str]]:
+    # Besides what a data set states, only a video that was decoded, and whole, has a length to check the rows against.
+    decoded = [e[(e["origin"] == "") & (e["partial"] == "")] for e in map(corpus.extracted, corpus.cards)]
+    durations = {**supply.listing.durations, **pd.concat(decoded)["duration"].to_dict()}
+    writer, failed = corpus.shards(features_folder(card)).writer(), []
+    with bar("import", len(origins), "videos") as progress:
+        for video, origin in origins.items():
             try:
                 rows = _rows(card, supply.load(video), durations.get(video), supply.pooled)
             except (OSError, ValueError) as error:
-                if video in stored.index:
-                    writer.flush()
-                    raise UserError(f"{video} keeps its rows, since its new file is faulty: {error}") from None
-                writer.add(entry._replace(error=f"cannot import it: {error}", transient=True))
+                failed.append({"id": video, "path": supply.paths[video], "reason": f"cannot import it: {error}"})
             else:
-                writer.add(entry._replace(duration=durations.get(video, float(rows.end[-1]))), rows.columns())
+                duration = durations.get(video, float(rows.end[-1]))
+                writer.add(
+                    Entry(video, corpus.videos.at[video, "stamp"], duration=duration, origin=origin), rows.columns()
+                )
             progress.update()
     writer.flush()
+    return failed
 
 
 def _rows(card: Card, vectors: np.ndarray, duration: float | None, pooled: bool) -> Rows:

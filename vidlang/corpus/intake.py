@@ -1,6 +1,7 @@
 """Bringing a source's videos and texts into the catalog."""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import Any
 
@@ -9,51 +10,114 @@ import pandas as pd
 from vidlang.corpus import catalog
 from vidlang.corpus.corpus import MARKER, TEXTS, Corpus, StrPath, text_columns
 from vidlang.corpus.shards import Entry, Shards
-from vidlang.locations import to_location
-from vidlang.progress import bar
+from vidlang.locations import to_location, to_path
+from vidlang.progress import bar, count, say
 from vidlang.sources.frames import in_order, present, rows_of
 from vidlang.sources.records import Listing, SourceOptions
 
+_IMPORT = "import:"  # one folder may be a source of both videos and feature files
 _TEXT_VIDEOS = 200_000
 
 
-def source_key(source: StrPath) -> str:
-    return to_location(str(Path(source).expanduser().resolve()))
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A source and the corpus's `record` of it, if any. `former` is the key that it had before it was moved."""
+
+    key: str
+    root: str
+    imported: bool = False
+    record: dict[str, Any] = dataclasses.field(default_factory=dict)
+    former: str = ""
+
+    def options(self, **given: Any) -> SourceOptions:
+        """The options given now. Each one that is None stays as recorded, and an empty one is cleared."""
+        values = self.record.get("options", {}) | {
+            name: value or None for name, value in given.items() if value is not None
+        }
+        options = SourceOptions(**values)
+        absolute: dict[str, Any] = {
+            name: [self._file(file) for file in getattr(options, name) if file] for name in ("annotations", "exclude")
+        }
+        return dataclasses.replace(options, **absolute)
+
+    def _file(self, file: str) -> str:
+        file = os.path.abspath(os.path.expanduser(file))
+        if self.former and not os.path.exists(file):  # it may have moved with the source
+            return os.path.normpath(
+                os.path.join(to_path(self.root), os.path.relpath(file, to_path(self.record["root"])))
+            )
+        return file
 
 
-def remembered(out: StrPath, source: StrPath) -> dict[str, Any]:
-    """What the corpus at `out`, if there is one, has on record for `source`."""
-    exists = (Path(out).expanduser() / MARKER).is_file()
-    return Corpus(out).sources.get(source_key(source), {}) if exists else {}
+def find_source(out: StrPath, path: StrPath, imported: bool = False) -> Source:
+    """What the corpus at `out`, if there is one, knows of the videos or feature files at `path`."""
+    given = Path(os.path.abspath(os.path.expanduser(path)))
+    key = (_IMPORT if imported else "") + to_location(str(given.resolve()))
+    source = Source(key, to_location(str(given if given.is_dir() else given.parent)), imported)
+    if not (Path(out).expanduser() / MARKER).is_file():
+        return source
+    corpus = Corpus(out, mending=True)
+    if key in corpus.sources or imported:
+        return dataclasses.replace(source, record=corpus.sources.get(key, {}))
+    for former, record in corpus.sources.items():
+        if (
+            not former.startswith(_IMPORT)
+            and not os.path.exists(to_path(former))
+            and _has_moved(corpus, former, source)
+        ):
+            return dataclasses.replace(source, record=record, former=former)
+    return source
 
 
-def source_options(record: dict[str, Any], **given: Any) -> SourceOptions:
-    """The options given now. Each one that is None stays as in the source's `record`, and an empty one is cleared."""
-    values = record.get("options", {}) | {name: value or None for name, value in given.items() if value is not None}
-    options = SourceOptions(**values)
-    absolute: dict[str, Any] = {
-        name: [str(Path(file).expanduser().absolute()) for file in getattr(options, name) if file]
-        for name in ("annotations", "exclude")
-    }
-    return dataclasses.replace(options, **absolute)
+def _has_moved(corpus: Corpus, former: str, source: Source) -> bool:
+    """Whether most of a sample of a vanished source's files lie at the same places, and sizes, under a new root."""
+    old_root, videos = os.path.join(corpus.sources[former]["root"], ""), corpus.videos
+    if Path(former).suffix != Path(source.key).suffix and not os.path.isdir(to_path(source.key)):
+        return False
+    files = videos[(videos["source"] == former) & ~videos["missing"] & videos["path"].str.startswith(old_root)].head(50)
+    paths = [Path(to_path(source.root), path.removeprefix(old_root)) for path in files["path"]]
+    return 2 * sum(
+        path.is_file() and path.stat().st_size == size for path, size in zip(paths, files["size"], strict=True)
+    ) > len(files)
 
 
 def take_in(
-    corpus: Corpus, listing: Listing, source: StrPath, options: SourceOptions, speech: str | None, **record: Any
+    corpus: Corpus, listing: Listing, source: Source, options: SourceOptions, speech: str = "", **record: Any
 ) -> pd.DataFrame:
-    """Update the catalog and store new texts. `speech` is None for feature files. Returns the listing by corpus id."""
-    key = source_key(source)
-    ids = listing.videos["id"] if speech is None else catalog.corpus_ids(corpus.videos, listing.videos, key)
+    """Update the catalog and store new texts. Returns the listing by corpus id."""
+    before = corpus.videos
+    if corpus.sources.pop(source.former, None):
+        say(f"{source.former} has moved to {source.key}, and keeps its videos and options.")
+        before = catalog.relocated(before, source.former, source.key, source.record["root"], source.root)
+    ids = listing.videos["id"] if source.imported else catalog.corpus_ids(before, listing.videos, source.key)
     listed = in_order(listing.videos.set_index(pd.Index(ids, name=None)))
-    if speech is None:
-        videos = catalog.with_imports(corpus.videos, listed, key)
+    if source.imported:
+        videos = catalog.with_imports(before, listed, source.key, options.exclude)
     else:
-        videos = catalog.with_files(corpus.videos, listed, key, speech)
+        videos = catalog.with_files(before, listed, source.key, speech, options.exclude)
+    _report_text_conflicts(before, videos, listed, source.key)
     _store_texts(corpus, listing, listed, videos)
-    corpus.sources[key] = {"options": dataclasses.asdict(options), "skipped": dict(listing.skipped), **record}
+    record |= {"root": source.root, "options": dataclasses.asdict(options), "skipped": dict(listing.skipped)}
+    corpus.sources[source.key] = record
     corpus.save(videos)
     corpus.refresh()
     return listed
+
+
+def _report_text_conflicts(before: pd.DataFrame, videos: pd.DataFrame, listed: pd.DataFrame, key: str) -> None:
+    """A video's text comes from one source."""
+    from_others = before.index[(before["text_source"] != "") & (before["text_source"] != key)]
+    if from_others.empty:
+        return
+    offered = listed.index[(listed["text_stamp"] != "") & (listed["size"] >= 0)]
+    taken = rows_of(videos, offered[present(offered, from_others)])["text_source"] == key
+    if taken.any():
+        say(f"This source's text replaces another's for {count(taken.sum(), 'video')}.")
+    if not taken.all():
+        say(
+            f"This text is not used for {count((~taken).sum(), 'video')}, whose own source gives text. "
+            "To add it, give the annotations to `vidlang extract`."
+        )
 
 
 def _store_texts(corpus: Corpus, listing: Listing, listed: pd.DataFrame, videos: pd.DataFrame) -> None:

@@ -89,13 +89,14 @@ class Worker:
     def run(self, task: pa.Table) -> Iterator[Progress]:
         store = Store(self._settings.corpus)
         writers = {name: ShardWriter(store, name) for name in [TEXTS, *map(features_folder, self._settings.cards)]}
-        flushed = time.monotonic()
-        for number, job in enumerate(task.to_pylist(), 1):
-            yield from self._video(job, writers)
-            if number == len(task) or time.monotonic() - flushed > FLUSH_SECONDS:
+        flushed, left = time.monotonic(), len(task)
+        for progress in (progress for job in task.to_pylist() for progress in self._video(job, writers)):
+            left -= progress.videos
+            if not left or time.monotonic() - flushed > FLUSH_SECONDS:
                 for writer in writers.values():
                     writer.flush()
                 flushed = time.monotonic()
+            yield progress
 
     def _video(self, job: dict[str, Any], writers: dict[str, ShardWriter]) -> Iterator[Progress]:
         cards = [card for i, card in enumerate(self._settings.cards) if job["cards"] >> i & 1]

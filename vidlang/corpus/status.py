@@ -17,7 +17,8 @@ def summarize(corpus: Corpus) -> dict[str, Any]:
     videos, texts = corpus.videos, corpus.text_entries
     entries = [corpus.entries(name) for name in corpus.cards]
     unseen = videos["stamp"] == ""
-    on_disk = videos.index[~videos["missing"]]
+    retired = videos["retired"]
+    imports = [one for record in corpus.sources.values() for some in record.get("failed", {}).values() for one in some]
 
     def problems(tables: list[pd.DataFrame], column: str, among: pd.Index) -> list[dict[str, str]]:
         """The first reason that the tables give for each of those videos."""
@@ -30,7 +31,7 @@ def summarize(corpus: Corpus) -> dict[str, Any]:
     durations = np.zeros(len(videos))
     for table in entries:
         np.maximum.at(durations, positions(table.index, videos.index), table["duration"].to_numpy())
-    splits = corpus.splits[present(videos.index, corpus.readable)].value_counts()
+    splits = corpus.splits[present(videos.index, corpus.readable) & ~retired].value_counts()
     text_counts = texts["rows"].to_numpy()[present(texts.index, corpus.readable)]
     return {
         "videos": len(corpus.readable),
@@ -43,15 +44,17 @@ def summarize(corpus: Corpus) -> dict[str, Any]:
                 "rows": int(corpus.entries(name)["rows"].sum()),
                 "width": card.width,
                 "videos": len(corpus.extracted(name)),
-                "pending": int((~present(on_disk, corpus.entries(name).index)).sum()),
+                "pending": corpus.pending(name),
                 "weights": card.weights,
             }
             for name, card in corpus.cards.items()
         },
-        "failed": problems([*entries, not_found], "error", videos.index[~videos["missing"] | unseen]),
+        "failed": problems([*entries, not_found], "error", videos.index[(~videos["missing"] | unseen) & ~retired])
+        + imports,
         "partial": problems(entries, "partial", videos.index),
         "unreadable_text": problems([texts], "error", corpus.readable),
         "missing": int((videos["missing"] & ~unseen).sum()),
+        "retired": int(retired.sum()),
         "absent": int((unseen & (videos["path"] == "")).sum()),
         "skipped": dict(sum((Counter(record["skipped"]) for record in corpus.sources.values()), Counter())),
     }

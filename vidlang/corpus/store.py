@@ -3,6 +3,7 @@
 A file counts once its footer is there, since that is written last. Names sort by age.
 """
 
+import contextlib
 import json
 import secrets
 import time
@@ -12,6 +13,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
+
+from vidlang.errors import UserError, explain
 
 _KEY = b"vidlang"
 
@@ -44,8 +47,13 @@ class Store:
             writer.write_table(table, row_group_size=group_rows)
             writer.add_key_value_metadata({_KEY: json.dumps(about)})
         self._files.create_dir(folder)
-        with self._files.open_output_stream(name) as file:
-            file.write(buffer.getvalue())
+        try:
+            with self._files.open_output_stream(name) as file:
+                file.write(buffer.getvalue())
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                self.delete(name)
+            raise UserError(explain(error, self.root / folder)) from error
         return name
 
     def about(self, name: str) -> Any:

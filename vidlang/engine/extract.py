@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from vidlang.corpus.jobs import Progress, Worker, WorkerSettings, tasks
 from vidlang.engine.session import LOG_FILE, ray_session
-from vidlang.errors import UserError
+from vidlang.errors import UserError, explain
 from vidlang.features.cards import Card
 from vidlang.features.devices import pick_device
 from vidlang.features.runtime import converted
@@ -53,7 +53,7 @@ class Actor:
                     yield _report(unreported)
                     unreported, reported = np.zeros(len(unreported)), time.monotonic()
         except (UserError, OSError) as error:  # as a row, or Ray would bury the message in a traceback
-            yield _report(unreported, str(error))
+            yield _report(unreported, explain(error))
         else:
             yield _report(unreported)
 
@@ -119,9 +119,7 @@ def _follow(dataset: Any, jobs: pd.DataFrame) -> None:
         for reports in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
             for report in reports.to_pylist():
                 if report["error"]:
-                    raise UserError(
-                        f"{report['error']}\nFinished videos are stored; the same command goes on from here."
-                    )
+                    raise UserError(report["error"])
                 seconds, videos = seconds + report["seconds"], min(len(jobs), videos + report["videos"])
                 rate = seconds / max(progress.format_dict["elapsed"], 1e-3)
                 progress.set_postfix_str(f"{videos:,.0f}/{len(jobs):,} videos, {rate:.1f}x real time", refresh=False)

@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from pathlib import Path
 from typing import IO, Any
 from unittest import mock
@@ -71,11 +71,23 @@ def _private_node() -> Iterator[None]:
         yield
 
 
+class _LogHandler(logging.Handler):
+    """Drops the lines that a full disk refuses, so that the user sees the stage's own error and no other."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__()
+        self._file = file
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError, ValueError):
+            self._file.write(self.format(record).encode(errors="backslashreplace") + b"\n")
+
+
 @contextmanager
 def _logging_to(path: Path) -> Iterator[None]:
     path.parent.mkdir(exist_ok=True)
-    with path.open("a", encoding="utf-8", errors="backslashreplace") as file, ExitStack() as stack:
-        handler = logging.StreamHandler(file)
+    with path.open("ab", buffering=0) as file, ExitStack() as stack:
+        handler = _LogHandler(file)
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
         handler.setLevel(logging.INFO)
         stack.enter_context(warnings.catch_warnings())
@@ -87,7 +99,7 @@ def _logging_to(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _native_errors_to(file: IO[str]) -> Iterator[None]:
+def _native_errors_to(file: IO[bytes]) -> Iterator[None]:
     """Ray's C++ core writes straight to descriptor 2. Python's standard error keeps its way to the terminal."""
     sys.stderr.flush()
     with open(os.dup(2), "w", 1, sys.stderr.encoding, "backslashreplace") as terminal, ExitStack() as stack:

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from vidlang.engine.session import LOG_FILE, ray_session
-from vidlang.errors import UserError
+from vidlang.errors import UserError, explain
 from vidlang.features.devices import pick_device
 from vidlang.models.folder import read_log
 from vidlang.progress import bar
@@ -25,7 +25,7 @@ def _work(config: dict) -> str:
     try:
         train(config["job"], config["device"])
     except (UserError, OSError) as error:
-        return str(error)
+        return explain(error, config["job"].folder)
     return ""
 
 

@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from vidlang import metrics
+from vidlang.corpus.catalog import split_size
 from vidlang.corpus.corpus import Corpus
 from vidlang.corpus.examples import DESCRIPTIVE_KINDS, Examples
 from vidlang.errors import UserError
 from vidlang.models import folder as files
+from vidlang.models import overlap
 from vidlang.models.lookup import matching_extractor
 from vidlang.models.model import Model, zero_shot
 from vidlang.models.pool import Pool
@@ -37,7 +39,12 @@ def evaluate_retrieval(corpus: Corpus, model: Model, split: str, max_queries: in
     if examples.videos.empty:
         raise NothingToScore(
             f"No video of the {split} split has both {extractor} rows and text. "
-            "Add videos with subtitles or --annotations, or choose another --split."
+            + (
+                f"{examples.outside:,} texts begin after their video's end; check their times. "
+                if examples.outside
+                else ""
+            )
+            + "Add videos with subtitles or --annotations, or choose another --split."
         )
     examples.encode_texts(lambda: model.text_encoder)
     # One kind of text makes the pool, so that a benchmark's captions are not mixed with what happens to be said.
@@ -45,7 +52,6 @@ def evaluate_retrieval(corpus: Corpus, model: Model, split: str, max_queries: in
     kind = max(having, key=lambda kind: sum(having[kind]))
     videos = examples.videos[having[kind]]
     pool = _embed(model, examples, videos.index.tolist(), kind)
-    in_split = corpus.splits == split
     scores = {
         "task": "retrieval",
         "model": model.name,
@@ -58,15 +64,16 @@ def evaluate_retrieval(corpus: Corpus, model: Model, split: str, max_queries: in
         "texts": len(pool.owners),
         **_both_ways(pool, max_queries),
         "left_out": {
-            "videos_without_rows": int(in_split.sum()) - len(corpus.extracted(extractor, split)),
+            "videos_without_rows": split_size(corpus.videos, corpus.splits, split)
+            - len(corpus.extracted(extractor, split)),
             "videos_without_text": len(corpus.extracted(extractor, split)) - len(videos),
             "texts_after_the_end": examples.outside,
             "texts_of_other_kinds": int(examples.videos["texts"].sum()) - len(pool.owners),
         },
     }
     if model.folder:
-        seen = set(files.read_json(model.folder / files.SEEN))
-        scores["training_overlap"] = sum(files.seen_key(video, rows) in seen for video, rows in videos["rows"].items())
+        pooled = [video for video in overlap.describe(examples) if video.video in videos.index]
+        scores["training_overlap"] = overlap.overlap(files.read_json(model.folder / files.SEEN), pooled)
         baseline = _both_ways(_embed(zero_shot(model.card), examples, videos.index.tolist(), kind), max_queries)
         scores["zero_shot"] = {"model": extractor, **{way: baseline[way] for way in ("text_to_video", "video_to_text")}}
     return Retrieval(scores, pool)

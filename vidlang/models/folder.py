@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vidlang.errors import UserError
+from vidlang.features.cards import Card
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"
@@ -62,6 +63,5 @@ def stored_models(corpus_path: Path) -> dict[str, Path]:
     return {path.parent.name: path.parent for path in sorted(corpus_path.glob(f"models/*/{WEIGHTS}"))}
 
 
-def seen_key(video_id: str, rows: int) -> str:
-    """What a model remembers of a video. It holds no folder, so that it matches in a corpus with another root."""
-    return f"{video_id.rpartition('/')[2]}:{rows}"
+def extractor_of(folder: Path) -> Card:
+    return Card.parse(read_config(folder)["extractors"][0], folder)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vidlang.corpus.corpus import Corpus
 from vidlang.errors import UserError, unknown
-from vidlang.models.folder import CONFIG, stored_models
+from vidlang.models.folder import CONFIG, extractor_of, stored_models
 from vidlang.models.model import Model, load_model, zero_shot
 from vidlang.settings import shipped
 
@@ -32,3 +32,8 @@ def matching_extractor(corpus: Corpus, model: Model) -> str:
         f"The {model.card.name} rows of {corpus.path} were made with other weights or settings than those that "
         f"{model.name} was trained on. Extract with the card in the model's {CONFIG}, or train on this corpus."
     )
+
+
+def fits(corpus: Corpus, folder: Path) -> bool:
+    """Whether the corpus has the rows that the model in `folder` reads."""
+    return extractor_of(folder).fingerprint in {card.fingerprint for card in corpus.cards.values()}

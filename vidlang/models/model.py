@@ -100,7 +100,7 @@ def load_model(path: str | PathLike[str]) -> Model:
         config = files.read_config(folder)
         if not (folder / files.WEIGHTS).is_file():
             raise UserError(f"{folder} has no weights yet. Run `vidlang train` again to finish it.")
-        card = Card.parse(config["extractors"][0], folder)
+        card = files.extractor_of(folder)
         settings = ModelSettings.parse(config["recipe"]["model"], folder)
         return Model(folder.name, card, build_network(settings, card, folder / files.WEIGHTS).eval(), folder)
     if names_card(fspath(path)):

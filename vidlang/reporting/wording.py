@@ -30,6 +30,8 @@ def duration(seconds: float) -> str:
 def gaps(status: Result) -> Iterator[str]:
     if status["missing"]:
         yield f"Missing: {count(status['missing'], 'video')} no longer in the source; their features are kept"
+    if status["retired"]:
+        yield f"Retired: {count(status['retired'], 'video')} in no split (excluded, renamed or not selected)"
     if status["absent"]:
         yield f"Absent: {count(status['absent'], 'video')} that the annotations name but the disk lacks"
     for reason, number in status["skipped"].items():

@@ -30,6 +30,7 @@ class Annotations(NamedTuple):
     origin: Path
     rows: pd.DataFrame
     read: Callable[[int], list[Text]]
+    durations: Mapping[str, float] = {}  # in seconds, by name, where a data set states them
 
 
 def stamp(*parts: object) -> int:

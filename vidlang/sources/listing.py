@@ -137,7 +137,8 @@ def _assemble(
     release_memory()
     videos = videos.sort_values("id")
     release_memory()
-    return Listing(videos.reset_index(drop=True), _TextReader(videos["id"], layers), +skipped)
+    durations = dataset.durations if dataset else {}
+    return Listing(videos.reset_index(drop=True), _TextReader(videos["id"], layers), +skipped, durations)
 
 
 def _dataset_videos(files: pd.DataFrame, dataset: Annotations, skipped: Counter[str]) -> pd.DataFrame:

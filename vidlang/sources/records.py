@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -88,3 +88,4 @@ class Listing:
     videos: pd.DataFrame
     texts: Callable[[Collection[str]], Iterator[VideoTexts]]
     skipped: Counter[str] = field(default_factory=Counter)
+    durations: Mapping[str, float] = field(default_factory=dict)  # in seconds, by id, where a data set states them

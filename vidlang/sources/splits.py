@@ -22,7 +22,7 @@ def assign_splits(ids: Sequence[str], splits: Sequence[str]) -> list[str]:
     """
     given = list(splits)
     names = list(ids)
-    result = [split or _hashed(name) for name, split in zip(names, given, strict=True)]
+    result = [split or hashed_split(name) for name, split in zip(names, given, strict=True)]
     counts = Counter(result)
     for rank, split in enumerate(_PRIORITY):
         if counts[split]:
@@ -47,6 +47,6 @@ def hold_out_validation(ids: Sequence[str]) -> dict[str, str]:
     return splits
 
 
-def _hashed(video_id: str) -> str:
+def hashed_split(video_id: str) -> str:
     fraction = id_fraction(video_id)
     return "train" if fraction < 1 - TEST_SHARE - VAL_SHARE else "val" if fraction < 1 - TEST_SHARE else "test"

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-import pandas as pd
+import numpy as np
 
 from vidlang.corpus import exchange, intake, jobs
 from vidlang.corpus.corpus import Corpus, StrPath
+from vidlang.corpus.supplies import read_supply
 from vidlang.engine.extract import prepare, run_jobs
 from vidlang.errors import UserError
 from vidlang.features.cards import DEFAULT_EXTRACTORS, Card, load_cards
@@ -15,7 +16,7 @@ from vidlang.features.speech import DEFAULT_WHISPER
 from vidlang.features.weights import fetch, pinned
 from vidlang.progress import count, say
 from vidlang.settings import comma_list, digest
-from vidlang.sources.frames import present, release_memory
+from vidlang.sources.frames import present, release_memory, rows_of
 from vidlang.sources.listing import read_source
 from vidlang.sources.records import Listing
 from vidlang.stages.status import corpus_status
@@ -58,8 +59,8 @@ def extract(
     Without `extractors`, those used on this source before run again, and on a new source siglip and xclip.
     """
     check_decoder(decoder)
-    record = intake.remembered(out, source)
-    options = intake.source_options(record, **reading)
+    known = intake.find_source(out, source)
+    record, options = known.record, known.options(**reading)
     cards = chosen_cards(extractors, record)
     whisper = _whisper(transcribe, record.get("whisper", ""))
     listing = read_source(Path(source).expanduser(), options)
@@ -67,16 +68,19 @@ def extract(
     cards = {spec: pinned(card) for spec, card in cards.items()}
     with Corpus.changing(out, create=True) as corpus:
         for card in cards.values():
-            known = corpus.cards.get(card.name)
-            if not known or known.fingerprint != card.fingerprint:
+            stored = corpus.cards.get(card.name)
+            if not stored or stored.fingerprint != card.fingerprint:
                 prepare(card)  # a card that cannot run must not replace one that did
-            if known and known.fingerprint != card.fingerprint:
+            if stored and stored.fingerprint != card.fingerprint:
                 say(f"The {card.name} card has changed, so its rows are made again. The old ones stay until `prune`.")
             corpus.cards[card.name] = card
         used = record.get("extractors", {}) | {card.name: spec for spec, card in cards.items()}
         speech = digest([options.language, whisper])
-        listed = intake.take_in(corpus, listing, source, options, speech, extractors=used, whisper=whisper)
-        found, named = listed.index[listed["size"] >= 0], listed.index[listed["path"] != ""]
+        listed = intake.take_in(corpus, listing, known, options, speech, extractors=used, whisper=whisper)
+        found, named = listed.index[listed["size"] >= 0], int((listed["path"] != "").sum())
+        never_seen = int(
+            (rows_of(corpus.videos, listed.index[(listed["size"] < 0) & (listed["path"] != "")])["stamp"] == "").sum()
+        )
         del listing, listed
         release_memory()
         settings = jobs.WorkerSettings(corpus.path, tuple(cards.values()), options.language, decoder, whisper)
@@ -87,7 +91,8 @@ def extract(
             run_jobs(todo, settings)
             corpus.refresh()
         intake.settle(corpus)
-        return _outcome(corpus, named)
+        whole = np.all([present(found, corpus.extracted(card.name).index) for card in settings.cards], axis=0)
+        return corpus_status(corpus) | {"source": {"videos": named, "failed": never_seen + int((~whole).sum())}}
 
 
 def chosen_cards(extractors: str | Sequence[str] | None, record: dict[str, Any]) -> dict[str, Card]:
@@ -121,13 +126,6 @@ def _check_found(listing: Listing, source: StrPath) -> None:
     )
 
 
-def _outcome(corpus: Corpus, ids: pd.Index) -> dict[str, Any]:
-    """The status, and under `source` how the videos that this command was about have fared."""
-    status = corpus_status(corpus)
-    failed = int(present(ids, pd.Index([failure["id"] for failure in status["failed"]], dtype="str")).sum())
-    return status | {"source": {"videos": len(ids), "failed": failed}}
-
-
 def import_features(
     source: StrPath,
     extractor: str,
@@ -141,8 +139,11 @@ def import_features(
 
     `key` chooses `2d` or `3d` in one of HowTo100M's files.
     """
-    options = intake.source_options(intake.remembered(out, source), **reading)
-    return _outcome(*exchange.import_rows(source, out, extractor, rows_per_second, key, options))
+    known = intake.find_source(out, source, imported=True)
+    supply = read_supply(Path(source).expanduser(), key, options := known.options(**reading))
+    with Corpus.changing(out, create=True) as corpus:
+        failed = exchange.import_rows(corpus, known, options, supply, extractor, rows_per_second)
+        return corpus_status(corpus) | {"source": {"videos": len(supply.origins), "failed": failed}}
 
 
 def export_features(corpus: StrPath, extractor: str, out: StrPath) -> dict[str, Any]:

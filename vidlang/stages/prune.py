@@ -1,57 +1,62 @@
 """The only code that deletes anything from a corpus."""
 
 import os
-from pathlib import PurePosixPath
+from functools import cache
 from typing import Any
 
 from vidlang.corpus.corpus import TEXTS, Corpus, StrPath, features_folder
 from vidlang.corpus.examples import text_vectors_folder
-from vidlang.locations import exists, split_member, to_path
+from vidlang.errors import UserError
+from vidlang.locations import exists, file_of
+from vidlang.sources.frames import present
 from vidlang.tokens.codebook import find_codebook
 
 _DATA = ("catalog", "codebooks", "features", "text-vectors", TEXTS, "tokens")
 
 
-def prune(corpus: StrPath) -> dict[str, Any]:
+def prune(corpus: StrPath, *, all_missing: bool = False) -> dict[str, Any]:
     """Delete missing videos, and all that newer files have superseded. Models are never touched.
 
-    A missing video stays while its source is absent or empty, since that is how an unmounted drive looks.
+    Without `all_missing`, a video stays while its folder is absent or empty, since an unmounted drive looks like that.
     """
     with Corpus.changing(corpus) as opened:
-        store, videos = opened.store, opened.videos
-
-        def files() -> list[str]:
-            return [name for folder in _DATA for name in store.listing(folder, recursive=True)]
-
-        before = store.size(files())
-        missing = videos[videos["missing"] & (videos["stamp"] != "")]
-        mounted = [source for source in missing["source"].unique() if _mounted(to_path(source))]
+        if opened.catalog_unfinished:
+            raise UserError(
+                f"The newest catalog of {corpus} is cut short. Run the last `extract` or `import` again first."
+            )
+        before, videos = opened.store.size(_files(opened)), opened.videos
+        missing = videos["path"][videos["missing"] & (videos["stamp"] != "")]
+        in_use = cache(lambda folder: os.path.isdir(folder) and bool(os.listdir(folder)))
         gone = [
-            v
-            for v, path in missing.loc[missing["source"].isin(mounted), "path"].items()
-            if split_member(path) or not exists(path)
+            video
+            for video, path in missing.items()
+            if not exists(path) and (all_missing or in_use(os.path.dirname(file_of(path))))
         ]
+        _sweep(opened, rewrite=False)  # first, as it needs no free space
         opened.save(videos.drop(gone))
-        current = {TEXTS: opened.text_entries}
-        kept = {newest[0] for newest in [store.newest("catalog")] if newest}
-        for name, card in opened.cards.items():
-            current[features_folder(card)] = opened.entries(name)
-            if codebook := find_codebook(opened, name):
-                kept.add(codebook.file)
-                current[codebook.shards.folder] = codebook.entries
-            vectors = opened.shards(text_vectors_folder(card)).index.drop_duplicates("video", keep="last")
-            current[text_vectors_folder(card)] = vectors[vectors["video"].isin(opened.videos.index)].set_index("video")
-        for name in files():
-            if name not in kept and str(PurePosixPath(name).parent) not in current:
-                store.delete(name)
-        for folder, entries in current.items():
-            opened.shards(folder).keep_only(entries)
-        return {
-            "removed_videos": gone,
-            "kept_missing": len(missing) - len(gone),
-            "freed_bytes": before - store.size(files()),
-        }
+        opened.refresh()
+        _sweep(opened, rewrite=True)
+        freed = before - opened.store.size(_files(opened))
+        return {"removed_videos": gone, "kept_missing": len(missing) - len(gone), "freed_bytes": freed}
 
 
-def _mounted(source: str) -> bool:
-    return os.path.isfile(source) or (os.path.isdir(source) and bool(os.listdir(source)))
+def _files(corpus: Corpus) -> list[str]:
+    return [name for folder in _DATA for name in corpus.store.listing(folder, recursive=True)]
+
+
+def _sweep(corpus: Corpus, rewrite: bool) -> None:
+    """Delete the files that hold nothing current. With `rewrite`, split up those that hold both kinds."""
+    current, kept = {TEXTS: corpus.text_entries}, set(corpus.store.listing("catalog")[-1:])
+    for name, card in corpus.cards.items():
+        current[features_folder(card)] = corpus.entries(name)
+        if codebook := find_codebook(corpus, name):
+            kept.add(codebook.file)
+            current[codebook.shards.folder] = codebook.entries
+        vectors = corpus.shards(text_vectors_folder(card)).index.drop_duplicates("video", keep="last")
+        current[text_vectors_folder(card)] = vectors[present(vectors["video"], corpus.videos.index)].set_index("video")
+    kept.update(name for entries in current.values() for name in entries["shard"].unique())
+    for name in _files(corpus):
+        if name not in kept:
+            corpus.store.delete(name)
+    for folder, entries in current.items() if rewrite else ():
+        corpus.shards(folder).keep_only(entries)

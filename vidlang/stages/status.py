@@ -6,6 +6,7 @@ from vidlang.corpus.corpus import Corpus, StrPath
 from vidlang.corpus.status import summarize
 from vidlang.features.cards import GROUPS
 from vidlang.models import folder as files
+from vidlang.models.lookup import fits
 from vidlang.settings import read_settings, shipped
 from vidlang.tokens.codebook import find_codebook
 
@@ -20,7 +21,7 @@ def corpus_status(corpus: Corpus) -> dict[str, Any]:
     return summarize(corpus) | {
         "tokens": {name: codebook.summary() for name, codebook in codebooks.items() if codebook},
         "models": {
-            name: {"finished": (folder / files.RESULT).exists()}
+            name: {"finished": (folder / files.RESULT).exists(), "fits": fits(corpus, folder)}
             for name, folder in files.stored_models(corpus.path).items()
         },
     }

@@ -6,13 +6,14 @@ from typing import Any, Unpack
 
 from vidlang.corpus import intake
 from vidlang.corpus.corpus import Corpus, StrPath
-from vidlang.errors import UserError
+from vidlang.errors import UserError, unknown
 from vidlang.evaluation.retrieval import NothingToScore, evaluate_retrieval
 from vidlang.features.text import no_text_tower
 from vidlang.models import folder as files
-from vidlang.models.lookup import find_model
+from vidlang.models.lookup import find_model, fits
 from vidlang.progress import say
 from vidlang.reporting.page import write_report
+from vidlang.settings import shipped
 from vidlang.stages.features import Extracting, chosen_cards, extract
 from vidlang.stages.models import model_name, train
 from vidlang.stages.status import corpus_status
@@ -29,7 +30,10 @@ def report(corpus: StrPath, model: StrPath | None = None) -> dict[str, Any]:
     The default is the model trained last or, if there is none, the zero-shot one.
     """
     opened = Corpus(corpus)
-    by_age = sorted(files.stored_models(opened.path).values(), key=lambda path: (path / files.WEIGHTS).stat().st_mtime)
+    by_age = sorted(
+        (path for path in files.stored_models(opened.path).values() if fits(opened, path)),
+        key=lambda path: (path / files.WEIGHTS).stat().st_mtime,
+    )
     zero_shot = next((name for name, card in opened.cards.items() if card.text), None)
     return _report(opened, model or (by_age[-1] if by_age else zero_shot), [])
 
@@ -58,8 +62,14 @@ def run(
     """Extract, tokenize, train, evaluate and write `report.html`. A rerun does only what is missing."""
     needed = load_recipe(str(recipe), settings).data.extractor  # mistakes show before the hours of extraction
     name = model_name(recipe, name)
-    cards = chosen_cards(extractors, intake.remembered(out, source))
+    cards = chosen_cards(extractors, intake.find_source(out, source).record)
     if needed not in {card.name for card in cards.values()}:
+        if needed not in shipped("extractors"):
+            raise unknown(
+                "data.extractor (a card file goes in --extractors, and its name here)",
+                needed,
+                {*shipped("extractors"), *(card.name for card in cards.values())},
+            )
         cards |= chosen_cards([needed], {})
         say(f"The recipe trains on {needed} rows, so those are extracted too.")
     for card in cards.values():
@@ -84,7 +94,8 @@ def demo(out: StrPath) -> dict[str, Any]:
 
     with Corpus.changing(out, create=True) as corpus:
         folder = corpus.path / DEMO_FOLDER
-        if set(corpus.sources) - {intake.source_key(folder)}:
+        source = intake.find_source(out, folder)
+        if set(corpus.sources) - {source.key, source.former}:
             raise UserError(f"{out} holds your own videos. Give the demo a new folder.")
         draw_corpus(folder)
     return run(folder, out, annotations=Path(folder, SPLITS_FILE))

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, PositiveInt
 
 from vidlang.batching import batches
 from vidlang.corpus.corpus import Corpus
@@ -27,7 +27,7 @@ class TokenSettings(Settings):
     branches: Annotated[int, Field(ge=2)] = 12
     levels: Annotated[int, Field(ge=1, le=20)] = 4
     sample_rows: PositiveInt = 250_000
-    seed: NonNegativeInt = 0
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,6 @@ class Tree:
     branches: int
     centroids: tuple[np.ndarray, ...]
 
-    @property
-    def vocabulary(self) -> int:
-        return len(self.centroids[-1])
-
     def assign(self, vectors: np.ndarray) -> np.ndarray:
         """Each row's token: the leaf reached by taking the nearest child at every level."""
         points = normalize(vectors)

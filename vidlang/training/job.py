@@ -13,6 +13,7 @@ from vidlang.corpus.examples import Examples, text_encoder
 from vidlang.errors import UserError
 from vidlang.features.text import no_text_tower, tokenizer_file
 from vidlang.models import folder as files
+from vidlang.models import overlap
 from vidlang.models.lookup import matching_extractor
 from vidlang.models.model import Model
 from vidlang.progress import count, say
@@ -48,6 +49,10 @@ def prepare(corpus: Corpus, recipe: Recipe, folder: Path, init: Model | None = N
     _check_enough(corpus, train, validation)
     if outside := train.outside + validation.outside:
         say(f"Left out {count(outside, 'text')} that begin after their video's end.")
+    if pending := corpus.pending(card.name):
+        say(
+            f"Left out {count(pending, 'video')} without {card.name} rows. `vidlang extract` on their source adds them."
+        )
     config = {
         "vidlang_format": files.FORMAT_VERSION,
         "recipe": recipe.model_dump(mode="json", exclude={"about"}),
@@ -55,10 +60,10 @@ def prepare(corpus: Corpus, recipe: Recipe, folder: Path, init: Model | None = N
         "data": {"train": train.fingerprint, "val": validation.fingerprint},
         "init": init and _starting_point(corpus, recipe, init),
     }
-    seen = {files.seen_key(video, rows) for part in (train, validation) for video, rows in part.videos["rows"].items()}
+    seen = {*overlap.describe(train), *overlap.describe(validation)}
     start = init.folder if init else None
     if start:
-        seen.update(files.read_json(start / files.SEEN))
+        seen.update(map(overlap.Seen._make, files.read_json(start / files.SEEN)))
     encoder = text_encoder(card)
     train.encode_texts(encoder)
     validation.encode_texts(encoder)
@@ -82,6 +87,8 @@ def prepare(corpus: Corpus, recipe: Recipe, folder: Path, init: Model | None = N
 def _check_enough(corpus: Corpus, train: Examples, validation: Examples) -> None:
     if train.videos["clips"].sum() >= 2 and not validation.videos.empty:
         return
+    if corpus.extracted(train.card.name).empty:
+        raise NothingToTrain(f"No video has {train.card.name} rows. `vidlang status` lists the failures.")
     if not corpus.text_entries["rows"].any():
         raise NothingToTrain(
             "No video has any text. Put subtitles beside the videos (name.srt, name.en.vtt), give --annotations, "

@@ -21,6 +21,7 @@ def read(files: NativeFiles, options: SourceOptions, skipped: Counter[str]) -> A
     subsets: dict[str, str] = {}
     texts: dict[str, list[Text]] = {}
     listed: dict[str, list[Text]] = {}
+    durations: dict[str, float] = {}
     for path in paths:
         if not is_json(path):
             listed |= texts_by_video(read_manifest(path, Counter()))
@@ -28,12 +29,14 @@ def read(files: NativeFiles, options: SourceOptions, skipped: Counter[str]) -> A
         with expecting(path, _LAYOUT):
             for name, video in load_json(path)["database"].items():
                 subsets[name] = video["subset"]
+                if video.get("duration"):
+                    durations[name] = float(video["duration"])
                 texts[name] = [_text(clip) for clip in video.get("annotations", ()) if clip.get("sentence", "").strip()]
     test = list(listed) or [name for name, subset in subsets.items() if subset == "validation"]
     training = [name for name, subset in subsets.items() if subset == "training"]
     splits = hold_out_validation(training) | dict.fromkeys(test, "test")
     skipped["YouCook2 videos outside the training set and the reported set"] += len(subsets.keys() - splits.keys())
-    return from_texts(paths[0], splits, texts | listed)
+    return from_texts(paths[0], splits, texts | listed)._replace(durations=durations)
 
 
 def held_out(path: Path, data: Any) -> set[str]:

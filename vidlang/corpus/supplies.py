@@ -1,0 +1,74 @@
+"""Arrays to import: a folder of `<video id>.npy` files, or a pickled file."""
+
+import math
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from vidlang.corpus import pickles
+from vidlang.errors import UserError
+from vidlang.locations import to_location, to_path
+from vidlang.sources.listing import annotate, read_source
+from vidlang.sources.records import Listing, SourceOptions, Text, VideoTexts
+
+
+@dataclass(frozen=True)
+class Supply:
+    """By video id: `origins` stamps each array, `paths` says where it is, and `load` reads it as [rows, width]."""
+
+    listing: Listing
+    origins: pd.Series
+    paths: pd.Series
+    load: Callable[[str], np.ndarray]
+    pooled: bool = False
+
+
+def read_supply(path: Path, key: str | None, options: SourceOptions) -> Supply:
+    pickled = path.suffix.lower() in pickles.SUFFIXES and not path.is_dir()
+    if key and not pickled:
+        raise UserError("--key chooses among the features of a pickled file. Leave it out for .npy files.")
+    supply = _from_pickle(path, key, options) if pickled else _from_files(path, options)
+    if supply.origins.empty:
+        raise UserError(f"{path} holds no features for these videos. Give a folder of `<video id>.npy` files.")
+    return supply
+
+
+def _from_files(folder: Path, options: SourceOptions) -> Supply:
+    listing = read_source(folder, options, suffixes=(".npy",))
+    files = listing.videos[listing.videos["size"] >= 0].set_index("id")
+
+    def load(video: str) -> np.ndarray:
+        return _checked(np.lib.format.open_memmap(to_path(files.at[video, "path"]), mode="r"))
+
+    return Supply(listing, files["size"].astype("str") + ":" + files["mtime_ns"].astype("str"), files["path"], load)
+
+
+def _from_pickle(path: Path, key: str | None, options: SourceOptions) -> Supply:
+    content, status = pickles.read_pickled(path, key), path.stat()
+    pooled, origin = content.pooled, f"{status.st_size}:{status.st_mtime_ns}:{key or ''}"
+    listing = annotate(list(content.arrays), options)
+    names = listing.videos[listing.videos["size"] >= 0].set_index("id")["path"]
+    if content.captions and not (listing.videos["text_stamp"] != "").any():
+
+        def texts(ids: Collection[str]) -> Iterator[VideoTexts]:
+            return (VideoTexts(video, [Text(0, math.inf, content.captions[names[video]], "caption")]) for video in ids)
+
+        stamps = np.where(listing.videos["path"].isin(content.captions), origin, "")
+        listing = replace(listing, videos=listing.videos.assign(text_stamp=stamps), texts=texts)
+
+    def load(video: str) -> np.ndarray:
+        array = content.arrays[names[video]]
+        return _checked(array[None] if pooled else array)
+
+    return Supply(
+        listing, pd.Series(origin, names.index), pd.Series(to_location(str(path.absolute())), names.index), load, pooled
+    )
+
+
+def _checked(array: np.ndarray) -> np.ndarray:
+    if array.ndim != 2 or not array.size or array.dtype.kind not in "fiu":
+        raise ValueError(f"expected numbers of shape [rows, width], found {array.dtype} of shape {list(array.shape)}")
+    return array

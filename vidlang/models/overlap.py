@@ -1,0 +1,38 @@
+"""Which videos a model has seen, so that a score on them can be flagged."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from vidlang.corpus.examples import Examples
+
+
+class Seen(NamedTuple):
+    """`file` is the video file's size and time, or empty for imported rows."""
+
+    video: str
+    rows: int
+    file: str
+
+
+def describe(examples: Examples) -> list[Seen]:
+    known = examples.corpus.videos.loc[examples.videos.index]
+    files = (known["size"].astype("str") + ":" + known["mtime_ns"].astype("str")).where(known["size"] >= 0, "")
+    return list(map(Seen, known.index.tolist(), examples.videos["rows"].tolist(), files.tolist()))
+
+
+def overlap(seen: Iterable[Seen], videos: Iterable[Seen]) -> int:
+    """How many of `videos` were seen: as the same file, or with as many rows and the same id under another root."""
+    files, ids, endings = set(), set(), set()
+    for video, rows, file in seen:
+        files.add(file)
+        ids.add((video, rows))
+        endings |= _endings(video, rows)
+    return sum(
+        bool((file and file in files) or (video, rows) in endings or _endings(video, rows) & ids)
+        for video, rows, file in videos
+    )
+
+
+def _endings(video: str, rows: int) -> set[tuple[str, int]]:
+    parts = video.split("/")
+    return {("/".join(parts[i:]), rows) for i in range(len(parts))}
