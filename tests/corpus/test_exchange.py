@@ -177,3 +177,25 @@ def test_row_counts_are_checked_against_youcook2s_lengths(data, tmp_path):
     )
     status = vidlang.import_features(tmp_path / "in", "mine", tmp_path / "c", dataset="youcook2", annotations=native)
     assert (status["videos"], [failure["id"] for failure in status["failed"]]) == (1, [wrong])
+
+
+def test_another_video_with_the_same_id_does_not_take_imported_rows(tmp_path, tiny, without_ray):
+    vidlang.import_features(save(tmp_path / "in", {"a": np.ones((100, WIDTH))}), tiny, tmp_path / "c")
+    with pytest.raises(UserError, match=r"100 rows, but a video of 5\.0 s"):
+        vidlang.extract(write_show(tmp_path / "videos/a.mp4", ["red"]), tmp_path / "c", tiny)
+    assert vidlang.status(tmp_path / "c")["texts"] == 0
+
+
+def test_a_changed_video_leaves_its_imported_rows_pending(tmp_path, tiny, without_ray):
+    video = write_show(tmp_path / "videos/a.mp4", ["red"])
+    vidlang.extract(video, tmp_path / "c", tiny)
+    vidlang.import_features(save(tmp_path / "in", {"a": np.ones((5, 3))}), "mine", tmp_path / "c")
+    os.utime(video, (1, 1))
+    assert vidlang.extract(video, tmp_path / "c")["features"]["mine"]["pending"] == 1
+
+
+def test_a_moved_folder_of_rows_can_update_them(tmp_path):
+    vidlang.import_features(save(tmp_path / "a", {"1": np.ones((2, 3)), "2": np.ones(3)}), "mine", tmp_path / "c")
+    moved = save((tmp_path / "a").rename(tmp_path / "b"), {"1": np.ones((3, 3)), "2": np.ones((1, 3))})
+    status = vidlang.import_features(moved, "mine", tmp_path / "c")
+    assert (status["failed"], status["features"]["mine"]["rows"]) == ([], 4)

@@ -1,8 +1,13 @@
 import pandas as pd
+import pyarrow as pa
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vidlang.corpus.jobs import TASK_VIDEOS, tasks
+from tests.tiny import write_show
+from vidlang.corpus.jobs import TASK_VIDEOS, Worker, WorkerSettings, tasks
+from vidlang.features.cards import load_card
+from vidlang.features.weights import pinned
 
 
 @given(st.lists(st.integers(0, 10**10), min_size=1, max_size=300), st.integers(1, 16))
@@ -13,3 +18,12 @@ def test_tasks_hold_each_job_once_and_leave_work_for_every_worker(sizes, workers
     for group in groups:
         assert len(group["id"]) <= TASK_VIDEOS
         assert len(group["id"]) == 1 or sum(group["size"]) <= sum(sizes) / workers
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_the_worker_of_a_dead_run_stores_nothing(tmp_path, tiny, wanted):
+    job = {"id": "a", "path": str(write_show(tmp_path / "a.mp4", ["red"])), "size": 1, "stamp": "1", "text_stamp": ""}
+    worker = Worker(WorkerSettings(tmp_path, (pinned(load_card(tiny)),)), "cpu", 1)
+    with worker.decoder:
+        list(worker.run(pa.Table.from_pylist([job | {"cards": 1}]), lambda: wanted))
+    assert len(list(tmp_path.rglob("*.parquet"))) == wanted

@@ -152,3 +152,45 @@ def test_a_model_of_a_replaced_card_is_marked_and_passed_over(tmp_path, videos, 
 )
 def test_overlap(video, expected):
     assert overlap([Seen("ep0/video", 9, "5:5"), Seen("x", 1, "")], [video]) == expected
+
+
+def test_another_manifest_in_the_same_folder_is_not_a_moved_one(tmp_path, videos, tiny):
+    for name, numbers in (("train", range(5)), ("test", [5])):
+        manifest = write_manifest(videos / f"{name}.csv", [{"video": f"v{i}.mp4", "split": name} for i in numbers])
+        status = vidlang.extract(manifest, tmp_path / "c", tiny)
+        manifest.unlink()
+    assert (status["retired"], sum(status["splits"].values())) == (0, 6)
+
+
+def test_a_split_follows_the_file_through_renumbering_and_between_sources(tmp_path, videos, out, tiny):
+    before = in_splits(out)
+    for i in reversed(range(6)):
+        (videos / f"v{i}.mp4").rename(videos / f"v{i + 1}.mp4")
+    vidlang.extract(videos, out)
+    expected = {f"v{i + 1}": before[f"v{i}"] for i in range(6)}
+    assert in_splits(out) == expected
+    tested = next(video for video, split in expected.items() if split == "test")
+    (tmp_path / "other").mkdir()
+    (videos / f"{tested}.mp4").rename(tmp_path / "other/z.mp4")
+    vidlang.extract(tmp_path / "other", out, tiny)
+    vidlang.extract(videos, out)
+    expected["z"] = expected.pop(tested)
+    assert in_splits(out) == expected
+    assert vidlang.export_features(out, "tiny", tmp_path / "npy")["exported"] == 6
+
+
+def test_an_exclusion_holds_for_every_source_but_spares_given_test_videos(tmp_path, videos, out, tiny):
+    vidlang.extract(videos, out, annotations=write_manifest(tmp_path / "m.csv", [{"video": "v1", "split": "test"}]))
+    (tmp_path / "held.txt").write_text("v0\nv1\n")
+    vidlang.extract(write_show(tmp_path / "other/x.mp4", ["red"]).parent, out, tiny, exclude=tmp_path / "held.txt")
+    (tmp_path / "held.txt").unlink()
+    vidlang.extract(videos, out)
+    assert "v0" not in in_splits(out) and in_splits(out)["v1"] == "test"
+
+
+def test_two_forms_of_one_video_share_a_split(tmp_path, videos, tiny):
+    for i in range(6):
+        write_show(videos / f"v{i}.mkv", ["red"], subtitles=False)
+    vidlang.extract(videos, tmp_path / "c", tiny)
+    splits = in_splits(tmp_path / "c")
+    assert all(splits[f"v{i}.mp4"] == splits[f"v{i}.mkv"] for i in range(6)) and len(set(splits.values())) == 3

@@ -12,6 +12,7 @@ import pyarrow as pa
 from vidlang.locations import exists, printable, split_member, to_path
 from vidlang.sources.exclusions import excluded
 from vidlang.sources.frames import in_order, positions, present, rows_of
+from vidlang.sources.names import bare
 from vidlang.sources.splits import assign_splits, hashed_split, hold_out_validation
 
 SCHEMA = pa.schema(
@@ -23,7 +24,8 @@ SCHEMA = pa.schema(
         "mtime_ns": pa.int64(),
         "stamp": pa.string(),  # the video's version; empty if it was named but never seen
         "missing": pa.bool_(),
-        "retired": pa.bool_(),  # its source no longer selects it; it keeps its rows, but is in no split
+        "deselected": pa.bool_(),  # its file is there, but its source no longer lists it
+        "retired": pa.bool_(),  # deselected, excluded or renamed: it keeps its rows, but is in no split
         "given_split": pa.string(),
         "split": pa.string(),
         "text_source": pa.string(),
@@ -32,7 +34,13 @@ SCHEMA = pa.schema(
 )
 SPEECH = "speech:"  # begins the text stamp of a video whose cues come from the file itself
 _IMPORTED = "imported"
-_BLANK = dict.fromkeys(SCHEMA.names[1:], "") | {"size": -1, "mtime_ns": -1, "missing": True, "retired": False}
+_BLANK = dict.fromkeys(SCHEMA.names[1:], "") | {
+    "size": -1,
+    "mtime_ns": -1,
+    "missing": True,
+    "deselected": False,
+    "retired": False,
+}
 
 
 def empty() -> pd.DataFrame:
@@ -85,9 +93,7 @@ def relocated(videos: pd.DataFrame, old: str, new: str, old_root: str, new_root:
     return videos
 
 
-def with_files(
-    videos: pd.DataFrame, listed: pd.DataFrame, source: str, speech: str, exclude: Sequence[str]
-) -> pd.DataFrame:
+def with_files(videos: pd.DataFrame, listed: pd.DataFrame, source: str, speech: str) -> pd.DataFrame:
     """`videos` after a source of video files was listed. `listed` is indexed by corpus id.
 
     `speech` stands for the settings that decide which cues a file without given text yields.
@@ -100,33 +106,31 @@ def with_files(
     # Rows imported before the file was seen are taken to be that file's.
     unchanged = (same_size & same_time) | ((rows["stamp"] == _IMPORTED) & (rows["size"] < 0))
     stamps = listed["size"].astype("str") + ":" + listed["mtime_ns"].astype("str")
-    _put(rows, "stamp", here & ~unchanged, stamps)
+    if (changed := here & ~unchanged).any() and (videos["stamp"] != "").any():
+        # A file that was renamed, moved or copied keeps its split, or one video would be in two.
+        twins = positions(stamps, videos["stamp"].where(videos["split"] != "", ""))
+        _put(rows, "split", changed & (twins >= 0), pd.Series(videos["split"].array.take(twins), rows.index))
+    _put(rows, "stamp", changed, stamps)
     unseen = rows["stamp"] == ""
     for column in ("path", "size", "mtime_ns"):
         _put(rows, column, here | unseen, listed[column])
     _put(rows, "source", here, source)
     own = rows["source"] == source
     rows["missing"] = ~here & (own | rows["missing"])
-    rows["retired"] &= ~own
+    rows["deselected"] &= ~own
     # A file that has vanished may have taken its subtitles along; it keeps its text as it keeps its features.
     rows = _annotated(rows, listed, source, speaks_for=own | unseen, keeps_text=~here & ~unseen)
     speaks = here & ((rows["text_stamp"] == "") | rows["text_stamp"].str.startswith(SPEECH))
     _put(rows, "text_stamp", speaks, f"{SPEECH}{speech}:" + rows["stamp"])
 
     others = _others(videos, rows, source)
-    lost = others[(others["source"] == source) & (others["size"] >= 0)]
-    if not lost.empty:
-        gone = np.array([not exists(path) for path in lost["path"].tolist()])
-        # A renamed file is a new video. It takes the old one's place, or one video would be in two splits.
-        twins = positions(rows["stamp"], lost["stamp"].where(gone, "none"))
-        inherited = pd.Series(lost["split"].array.take(twins), rows.index)
-        _put(rows, "split", (twins >= 0) & (rows["split"] == ""), inherited)
-        others.loc[lost.index, "missing"] = gone
-        others.loc[lost.index, "retired"] = ~gone | present(lost["stamp"], rows["stamp"][here])
-    return _joined(others, rows, source, exclude)
+    if (lost := ((others["source"] == source) & (others["size"] >= 0)).to_numpy()).any():
+        gone = np.array([not exists(path) for path in others["path"][lost].tolist()])
+        others.loc[lost, "missing"], others.loc[lost, "deselected"] = gone, ~gone
+    return _joined(others, rows)
 
 
-def with_imports(videos: pd.DataFrame, listed: pd.DataFrame, source: str, exclude: Sequence[str]) -> pd.DataFrame:
+def with_imports(videos: pd.DataFrame, listed: pd.DataFrame, source: str) -> pd.DataFrame:
     """`videos` after a source of feature files was listed. A video file's own source outranks it."""
     videos = _extended(videos, listed, source)
     rows = rows_of(videos, listed.index)
@@ -136,10 +140,10 @@ def with_imports(videos: pd.DataFrame, listed: pd.DataFrame, source: str, exclud
     _put(rows, "source", first, source)
     own = rows["source"] == source
     rows["missing"] &= ~first
-    rows["retired"] &= ~own
+    rows["deselected"] &= ~own
     keeps_text = (rows["size"] >= 0) & (rows["text_source"] == rows["source"])
     rows = _annotated(rows, listed, source, speaks_for=here | own, keeps_text=keeps_text)
-    return _joined(_others(videos, rows, source), rows, source, exclude)
+    return _joined(_others(videos, rows, source), rows)
 
 
 def _put(rows: pd.DataFrame, column: str, where: pd.Series, values: pd.Series | str) -> None:
@@ -175,11 +179,32 @@ def _others(videos: pd.DataFrame, rows: pd.DataFrame, source: str) -> pd.DataFra
     return others[(others["source"] != source) | (others["stamp"] != "")]
 
 
-def _joined(others: pd.DataFrame, rows: pd.DataFrame, source: str, exclude: Sequence[str]) -> pd.DataFrame:
-    """Stored videos that an exclusion list names are retired, even those whose files are gone."""
-    for path in exclude if len(others) else ():
-        others["retired"] |= (others["source"] == source) & excluded(others.index.to_series(), Path(path))
+def _joined(others: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
     return in_order(pd.concat([others, rows])).rename_axis("id")
+
+
+def renamed(videos: pd.DataFrame) -> np.ndarray:
+    """Which missing videos live on under another id."""
+    gone = (videos["missing"] & (videos["size"] >= 0)).to_numpy()
+    alive = ~videos["missing"] & (videos["size"] >= 0)
+    return gone & present(videos["stamp"], videos["stamp"][alive]) if gone.any() else gone
+
+
+def with_retirements(videos: pd.DataFrame, exclude: Sequence[str]) -> pd.DataFrame:
+    """Models train on the whole corpus, so every source's exclusion lists hold for all but given test videos."""
+    retired = videos["deselected"] | renamed(videos)
+    for path in exclude:
+        # While a list cannot be reached, it releases nothing.
+        held = excluded(videos.index.to_series(), Path(path)) if os.path.exists(path) else videos["retired"]
+        retired |= held & (videos["given_split"] != "test")
+    return videos.assign(retired=retired)
+
+
+def adopting(before: pd.DataFrame, videos: pd.DataFrame) -> pd.Series:
+    """The paths of the newly seen files that take on rows imported earlier under their id."""
+    waiting = before.index[(before["stamp"] == _IMPORTED) & (before["size"] < 0)]
+    found = rows_of(videos, waiting)
+    return found["path"][found["size"] >= 0]
 
 
 def settled_splits(videos: pd.DataFrame, readable: pd.Index, with_text: pd.Index) -> pd.Series:
@@ -193,10 +218,21 @@ def settled_splits(videos: pd.DataFrame, readable: pd.Index, with_text: pd.Index
     usable = has_rows & present(splits.index, with_text)
     for group in (usable, has_rows):
         if (splits[group] == "").any():
-            splits[group] = assign_splits(splits.index[group].tolist(), splits[group].tolist())
+            splits[group] = _assigned(splits[group])
     if not (splits[usable] == "val").any() and (train := usable & (splits == "train")).sum() > 1:
         splits[train] = list(hold_out_validation(splits.index[train].tolist()).values())
     return splits
+
+
+def _assigned(splits: pd.Series) -> pd.Series:
+    """`assign_splits`, with one split for `a.mp4` and `a.mkv`, which are likely the same video."""
+    names = bare(splits.index.to_series())
+    first = positions(names, names)
+    leaders, known = np.unique(first), np.flatnonzero(splits != "")
+    donors = np.arange(len(splits))
+    donors[first[known]] = known
+    assigned = pd.array(assign_splits(names.iloc[leaders].tolist(), splits.iloc[donors[leaders]].tolist()), "str")
+    return splits.where(splits != "", assigned.take(np.searchsorted(leaders, first)))
 
 
 def split_size(videos: pd.DataFrame, splits: pd.Series, split: str) -> int:

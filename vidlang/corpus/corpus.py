@@ -160,11 +160,11 @@ class Corpus:
         return entries[present(entries.index, self.videos.index[(self.splits == split) & ~self.videos["retired"]])]
 
     def pending(self, extractor: str) -> int:
-        """The number of video files that `extract` has yet to put through an extractor."""
-        videos = self.videos
-        if self.card(extractor).library == "imported":
-            return 0
+        """The number of video files that lack an extractor's rows; if those are imported, that have outdated them."""
+        videos, card = self.videos, self.card(extractor)
         files = videos.index[(videos["size"] >= 0) & ~videos["missing"] & ~videos["retired"]]
+        if card.library == "imported":
+            files = files[present(files, Shards(self.store, features_folder(card)).index["video"])]
         return int((~present(files, self.entries(extractor).index)).sum())
 
     def versions(self, extractor: str, split: str | None = None) -> pd.Series:

@@ -13,10 +13,11 @@ from vidlang.corpus.shards import Entry
 from vidlang.corpus.supplies import Supply
 from vidlang.errors import UserError
 from vidlang.features.cards import Card, check_name, load_card, names_card
-from vidlang.features.rows import Rows
+from vidlang.features.rows import Rows, miscount
 from vidlang.features.weights import pinned
 from vidlang.progress import bar, say
 from vidlang.settings import digest, shipped
+from vidlang.sources.frames import present
 from vidlang.sources.records import SourceOptions
 
 
@@ -32,7 +33,7 @@ def import_rows(
     card = _card(corpus, extractor, rows_per_second, supply)
     corpus.cards[card.name] = card
     corpus.refresh()
-    todo = _changed(corpus, card, supply, f"{digest(source.key)[:8]}:")
+    todo = _changed(corpus, card, [source.key, *intake.forget_vanished_imports(corpus)], supply)
     failures = source.record.get("failed", {})
     intake.take_in(corpus, supply.listing, source, options, failed=failures)
     failed = _store(corpus, card, supply, todo)
@@ -42,11 +43,12 @@ def import_rows(
     return len(failed)
 
 
-def _changed(corpus: Corpus, card: Card, supply: Supply, prefix: str) -> pd.Series:
-    """The origins of the arrays to store. Rows that came from elsewhere are never replaced by different ones."""
-    origins = prefix + supply.origins
+def _changed(corpus: Corpus, card: Card, sources: list[str], supply: Supply) -> pd.Series:
+    """The origins of the arrays to store. Only rows from one of `sources`, this one first, may be replaced."""
+    prefixes = [f"{digest(key)[:8]}:" for key in sources]
+    origins = prefixes[0] + supply.origins
     stored = corpus.extracted(card.name)["origin"].reindex(origins.index)
-    foreign = stored.notna() & ~stored.str.startswith(prefix)
+    foreign = stored.notna() & ~stored.str.startswith(tuple(prefixes))
     for video, rows in corpus.read_rows(card.name, origins.index[foreign]):
         with contextlib.suppress(OSError, ValueError), np.errstate(over="ignore"):
             if np.array_equal(rows.vectors, supply.load(video).astype(np.float16)):
@@ -132,18 +134,15 @@ def _rows(card: Card, vectors: np.ndarray, duration: float | None, pooled: bool)
         return Rows.regular(vectors, card.row_seconds)
     if pooled:
         return Rows.regular(vectors, duration)
-    expected = duration / card.row_seconds
-    if abs(len(vectors) - expected) > max(2, 0.02 * expected):
-        raise ValueError(
-            f"it has {len(vectors)} rows, but a video of {duration:.1f} s has about {expected:.0f} at "
-            f"{1 / card.row_seconds:g} per second; check --rows-per-second"
-        )
+    if fault := miscount(len(vectors), card.row_seconds, duration):
+        raise ValueError(f"{fault}; check --rows-per-second")
     return Rows.regular(vectors, card.row_seconds, duration)
 
 
 def export_rows(corpus: Corpus, extractor: str, out: StrPath) -> int:
-    """Write float16 files and return their number."""
+    """Write float16 files for all but retired videos, and return their number."""
     ids = corpus.extracted(extractor).index
+    ids = ids[present(ids, corpus.videos.index[~corpus.videos["retired"]])]
     folder = Path(out).expanduser()
     with bar("export", len(ids), "videos") as progress:
         for video, rows in corpus.read_rows(extractor, ids):

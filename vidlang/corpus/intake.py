@@ -10,12 +10,17 @@ import pandas as pd
 from vidlang.corpus import catalog
 from vidlang.corpus.corpus import MARKER, TEXTS, Corpus, StrPath, text_columns
 from vidlang.corpus.shards import Entry, Shards
-from vidlang.locations import to_location, to_path
+from vidlang.errors import UserError
+from vidlang.features.rows import miscount
+from vidlang.locations import exists, to_location, to_path
 from vidlang.progress import bar, count, say
 from vidlang.sources.frames import in_order, present, rows_of
 from vidlang.sources.records import Listing, SourceOptions
+from vidlang.video.isolated import Decoder
+from vidlang.video.records import UnreadableVideo
 
 _IMPORT = "import:"  # one folder may be a source of both videos and feature files
+_CHECKED_VIDEOS = 100
 _TEXT_VIDEOS = 200_000
 
 
@@ -49,6 +54,14 @@ class Source:
         return file
 
 
+def forget_vanished_imports(corpus: Corpus) -> list[str]:
+    """Clear the failures of the import sources that no longer exist, and return their keys."""
+    gone = [key for key in corpus.sources if key.startswith(_IMPORT) and not exists(key.removeprefix(_IMPORT))]
+    for key in gone:
+        corpus.sources[key] |= {"failed": {}, "skipped": {}}
+    return gone
+
+
 def find_source(out: StrPath, path: StrPath, imported: bool = False) -> Source:
     """What the corpus at `out`, if there is one, knows of the videos or feature files at `path`."""
     given = Path(os.path.abspath(os.path.expanduser(path)))
@@ -72,7 +85,8 @@ def find_source(out: StrPath, path: StrPath, imported: bool = False) -> Source:
 def _has_moved(corpus: Corpus, former: str, source: Source) -> bool:
     """Whether most of a sample of a vanished source's files lie at the same places, and sizes, under a new root."""
     old_root, videos = os.path.join(corpus.sources[former]["root"], ""), corpus.videos
-    if Path(former).suffix != Path(source.key).suffix and not os.path.isdir(to_path(source.key)):
+    renamed_file = os.path.isfile(to_path(source.key)) and Path(former).name != Path(source.key).name
+    if renamed_file or os.path.join(source.root, "") == old_root:
         return False
     files = videos[(videos["source"] == former) & ~videos["missing"] & videos["path"].str.startswith(old_root)].head(50)
     paths = [Path(to_path(source.root), path.removeprefix(old_root)) for path in files["path"]]
@@ -92,9 +106,14 @@ def take_in(
     ids = listing.videos["id"] if source.imported else catalog.corpus_ids(before, listing.videos, source.key)
     listed = in_order(listing.videos.set_index(pd.Index(ids, name=None)))
     if source.imported:
-        videos = catalog.with_imports(before, listed, source.key, options.exclude)
+        videos = catalog.with_imports(before, listed, source.key)
     else:
-        videos = catalog.with_files(before, listed, source.key, speech, options.exclude)
+        videos = catalog.with_files(before, listed, source.key, speech)
+        _check_adopted(corpus, catalog.adopting(before, videos))
+    others = [
+        file for key, other in corpus.sources.items() if key != source.key for file in other["options"]["exclude"]
+    ]
+    videos = catalog.with_retirements(videos, sorted({*options.exclude, *others}))
     _report_text_conflicts(before, videos, listed, source.key)
     _store_texts(corpus, listing, listed, videos)
     record |= {"root": source.root, "options": dataclasses.asdict(options), "skipped": dict(listing.skipped)}
@@ -102,6 +121,26 @@ def take_in(
     corpus.save(videos)
     corpus.refresh()
     return listed
+
+
+def _check_adopted(corpus: Corpus, paths: pd.Series) -> None:
+    """Ids such as `1` are easily shared by different videos, so a sample's lengths are compared with their rows."""
+    if paths.empty:
+        return
+    with Decoder() as decoder:
+        for video, path in paths.sample(min(len(paths), _CHECKED_VIDEOS), random_state=0).items():
+            try:
+                duration = decoder.duration(to_path(path))
+            except UnreadableVideo:
+                continue
+            for name, card in corpus.cards.items():
+                rows = corpus.entries(name)["rows"].get(video, 0)
+                if rows > 1 and (fault := miscount(rows, card.row_seconds, duration)):  # one row may be pooled
+                    raise UserError(
+                        f"The imported {name} rows of {video!r} cannot be those of {path}: {fault}. "
+                        "Rename the video, or extract it into another corpus. Nothing was changed."
+                    )
+    say(f"Rows that were imported earlier are kept for {count(len(paths), 'video')} with the same id.")
 
 
 def _report_text_conflicts(before: pd.DataFrame, videos: pd.DataFrame, listed: pd.DataFrame, key: str) -> None:

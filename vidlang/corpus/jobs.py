@@ -1,7 +1,7 @@
 """What is left to extract, and the worker that does it. Plain Python, which Ray calls."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -86,13 +86,16 @@ class Worker:
         self._extractors = Extractors(device, threads)
         self.decoder = Decoder(settings.decoder, threads)
 
-    def run(self, task: pa.Table) -> Iterator[Progress]:
+    def run(self, task: pa.Table, wanted: Callable[[], bool] = lambda: True) -> Iterator[Progress]:
+        """Nothing is stored once the work is no longer `wanted`, since the next run may be doing it again."""
         store = Store(self._settings.corpus)
         writers = {name: ShardWriter(store, name) for name in [TEXTS, *map(features_folder, self._settings.cards)]}
         flushed, left = time.monotonic(), len(task)
         for progress in (progress for job in task.to_pylist() for progress in self._video(job, writers)):
             left -= progress.videos
             if not left or time.monotonic() - flushed > FLUSH_SECONDS:
+                if not wanted():
+                    return
                 for writer in writers.values():
                     writer.flush()
                 flushed = time.monotonic()

@@ -1,5 +1,6 @@
 """Extraction on Ray Data: a pool of actors, each of which decodes, encodes and stores whole videos."""
 
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,13 +42,15 @@ def place(device: str, cpus: int, gpus: int, fit_in_memory: int, videos: int) ->
 
 
 class Actor:
-    def __init__(self, settings: WorkerSettings, device: str, threads: int) -> None:
+    def __init__(self, settings: WorkerSettings, device: str, threads: int, driver_pid: int) -> None:
         self._worker = Worker(settings, device, threads)
+        # The actors of a Ray that the driver started outlive it by a moment if it is killed.
+        self._drivers = [process for process in psutil.Process().parents() if process.pid == driver_pid]
 
     def __call__(self, task: pa.Table) -> Iterator[dict[str, Any]]:
         unreported, reported = np.zeros(len(Progress._fields)), time.monotonic()
         try:
-            for progress in self._worker.run(task):
+            for progress in self._worker.run(task, lambda: all(driver.is_running() for driver in self._drivers)):
                 unreported += progress
                 if time.monotonic() - reported > _REPORT_SECONDS:
                     yield _report(unreported)
@@ -100,7 +103,7 @@ def _dataset(jobs: pd.DataFrame, settings: WorkerSettings, device: str, placemen
     context.target_max_block_size = 1  # so that each report is passed on at once
     return dataset.map_batches(
         Actor,
-        fn_constructor_args=(settings, device, placement.threads),
+        fn_constructor_args=(settings, device, placement.threads, os.getpid()),
         batch_format="pyarrow",
         # With a queue at each actor, one could hold two long videos while another stands idle.
         compute=ray.data.ActorPoolStrategy(size=placement.actors, max_tasks_in_flight_per_actor=1),

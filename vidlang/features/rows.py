@@ -46,6 +46,15 @@ class Rows(NamedTuple):
         return aligned
 
 
+def miscount(rows: int, row_seconds: float, duration: float) -> str:
+    """Why so many rows cannot belong to a video of that length, or nothing if they can."""
+    expected = duration / row_seconds
+    if abs(rows - expected) <= max(2, 0.02 * expected):
+        return ""
+    rate = f"{1 / row_seconds:g} per second"
+    return f"there are {rows} rows, but a video of {duration:.1f} s has about {expected:.0f} at {rate}"
+
+
 def normalize(vectors: np.ndarray) -> np.ndarray:
     """float32 vectors of unit length; a zero vector stays zero."""
     vectors = vectors.astype(np.float32)

@@ -13,7 +13,7 @@ from vidlang.sources.records import KINDS, SPLITS
 from vidlang.sources.tables import Table, read_table
 
 COLUMNS = {
-    "video": ("video", "video_path", "path", "file", "filename", "file_name", "video_id", "videoid"),
+    "video": ("video", "video_path", "path", "file", "filename", "file_name", "video_id", "videoid", "image"),
     "text": ("text", "caption", "captions", "sentence"),
     "start": ("start", "start_time", "start_seconds"),
     "end": ("end", "end_time", "end_seconds"),

@@ -40,7 +40,8 @@ def _rolls(screens: Sequence[Screen]) -> bool:
     """One repeated line may be a chorus; it takes YouTube's marks, or repeats in most tall cues, to call it rolling."""
     repeats = [(screen, carried) for before, screen in pairwise(screens) if (carried := _carried(before, screen))]
     scrolls = sum(carried < len(screen.lines) for screen, carried in repeats)
-    if any(_is_instant(screen) for screen, _ in repeats) or any(screen.word_times for screen in screens):
+    two_rows = any(screen.word_times and any(screen.rows[1:]) for screen in screens)  # karaoke has word times too
+    if two_rows or any(_is_instant(screen) for screen, _ in repeats):
         return True
     return scrolls >= 2 and 2 * scrolls > sum(len(screen.lines) > 1 for screen in screens)
 

@@ -9,6 +9,7 @@ from vidlang.sources.records import VIDEO_SUFFIXES
 from vidlang.sources.subtitles import SUBTITLE_SUFFIXES
 
 _FLAGS = ("forced", "sdh", "cc", "auto", "default", "orig", "und")
+_LEFTOVERS = ("bak", "old", "tmp")  # these look like language codes
 _MAX_TAGS = 3
 
 
@@ -37,7 +38,7 @@ class Sidecars:
             stem, dot, tag = base.rpartition(".")
             if base in self._best or (stem in self._best and dot + tag.lower() in VIDEO_SUFFIXES):
                 return base
-            if not (language_of(tag) or tag.lower() in _FLAGS):
+            if tag.lower() in _LEFTOVERS or not (language_of(tag) or tag.lower() in _FLAGS):
                 break
             base = stem
         return None

@@ -18,14 +18,16 @@ MAX_CUES = 200_000
 _WORD_TIME = re.compile(r"<\d[\d:.]+>")
 _MARKUP = re.compile(
     r"<r[tp]\b[^<>]*>[^<]*"  # a ruby annotation repeats its base text
-    rf"|</?[a-zA-Z][^<>\n]*>|{_WORD_TIME.pattern}"
+    r"|(?i:</?(?:[biusc]|em|strong|strike|ruby|r[tpb]|su[bp]|small|big|center)(?:\.[^<>\s]*)? ?/?>)"
+    r"|(?i:</?(?:v|lang|font|span|div|p)(?:[. ][^<>\n]*)?>)|<\w+ +[\w:-]+=[^<>\n]*>|</\w+>"  # `a<b and c>d` is no tag
+    rf"|{_WORD_TIME.pattern}"
     r"|\{[^{}\\]*\\(?:[^{}]{0,500}\\)?p[1-9][^{}]{0,500}\}[^{]*"  # an ASS drawing
     r"|\{\\[^{}]*\}|\{/?[biu]\}"
 )
 _BREAK = re.compile(r"\n|\\[Nn]|<br ?/?>", re.IGNORECASE)
 _TIME = r"(-?(?:\d{1,4}:)?\d{1,4}:\d{1,2})(?:[.,:](\d{1,9}))?"
 _TIMING = re.compile(rf"\s*{_TIME}\s*(?:-{{1,3}}|[–—]) ?>\s*{_TIME}(?:\s.*)?")
-_BROKEN_TIMING = re.compile(r"\s*\d+:\S*\s*-->")
+_BROKEN_TIMING = re.compile(r"\s*\d+:\S*(?: [\d:.,]+){0,4}\s*-->")
 _VTT_BLOCK = re.compile(r"(?:NOTE|STYLE|REGION|WEBVTT)(?:\s|$)")
 
 
@@ -38,7 +40,7 @@ def read_subtitles(path: str | Path) -> list[Cue]:
         if Path(path).stat().st_size > MAX_BYTES:
             raise file_error(path, f"subtitles may take {MAX_BYTES >> 20} MiB at most. Split the video and the file.")
     text = re.sub(r"\r{0,2}\n|\r", "\n", read_text(path).replace("\ufeff", ""))
-    if text.lstrip().startswith("{"):
+    if re.match(r'\s*\{\s*["}]', text):
         cues = _json3_cues(text, path)
     elif re.search(r"^\[(Script Info|Events)\]", text, re.MULTILINE | re.IGNORECASE):
         cues = _ass_cues(text, path)
@@ -103,7 +105,12 @@ def _pop_label(body: list[str], previous: str, vtt: bool) -> str:
     counts_on = previous.isdecimal() and len(previous) < 10 and label == str(int(previous) + 1)
     # A line of spaces straight after the timing is YouTube's empty upper row, not the end of the cue.
     opens_block = last == len(body) - 1 > 0 and not body[last - 1].strip()
-    if counts_on or (opens_block and (label.isdecimal() or (vtt and (last > 1 or not body[0])))):
+    stands_apart = last > 1 and not body[last - 1].strip() and any(map(str.strip, body[:last]))
+    if (
+        counts_on
+        or (stands_apart and label.isdecimal() and not vtt)
+        or (opens_block and (label.isdecimal() or (vtt and (last > 1 or not body[0]))))
+    ):
         del body[last:]
         return label
     return ""

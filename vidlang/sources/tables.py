@@ -24,6 +24,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *JSON_SUFFIXES, *PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES)
 
 _SEPARATORS = ",;\t|"
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _HEADER_SEARCH_LINES = 30
 
 Columns = Mapping[str, Sequence[str]]  # each column's name, and the headings that stand for it, best first
@@ -124,6 +125,15 @@ def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[tuple
         raise file_error(path, f"a quote is misplaced or never closed ({error}). {remedy}", line) from None
 
 
+def _tab_records(lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+    """A row to a line. Only a cell that is quoted as a whole, as spreadsheets do it, loses its quotes."""
+    for number, line in enumerate(lines, 1):
+        cells = [cell.lstrip(" ") for cell in line.rstrip("\n").split("\t")]
+        if '"' in line:
+            cells = [cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell for cell in cells]
+        yield number, cells
+
+
 def _read_csv(path: Path, columns: Columns, required: Sequence[str]) -> tuple[list[str], pd.DataFrame]:
     lines = _lines(read_text(path))
     skip, separator, headings = _find_header(lines, columns, "\t" if path.suffix.lower() == ".tsv" else ",")
@@ -132,10 +142,14 @@ def _read_csv(path: Path, columns: Columns, required: Sequence[str]) -> tuple[li
     pick = itemgetter(-1, *found.values())
     width = max((n + 1 for n, heading in enumerate(headings) if heading.strip()), default=0)
     lines.seek(0)
+    # Programs write TSV without quoting. If every line is a whole row, a stray quote must not swallow the next ones.
+    tabs = (line.count("\t") for line in islice(lines, skip + 1, None) if line.strip())
+    unquoted = separator == "\t" and len(headings) > 1 and all(count == len(headings) - 1 for count in tabs)
+    lines.seek(0)
 
     def rows() -> Iterator[Sequence[object]]:
         body = ("\n" if n <= skip else line.rstrip(" \n") + "\n" for n, line in enumerate(lines))
-        for line, cells in _records(path, body, separator):
+        for line, cells in _tab_records(body) if unquoted else _records(path, body, separator):
             if len(cells) > width and any(map(str.strip, cells[width:])):
                 cause = f"the row has {len(cells)} cells but the header names {width}"
                 raise file_error(path, f"{cause}. Put cells that hold {separator!r} in double quotes.", line)

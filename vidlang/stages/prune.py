@@ -4,6 +4,7 @@ import os
 from functools import cache
 from typing import Any
 
+from vidlang.corpus import catalog
 from vidlang.corpus.corpus import TEXTS, Corpus, StrPath, features_folder
 from vidlang.corpus.examples import text_vectors_folder
 from vidlang.errors import UserError
@@ -26,11 +27,12 @@ def prune(corpus: StrPath, *, all_missing: bool = False) -> dict[str, Any]:
             )
         before, videos = opened.store.size(_files(opened)), opened.videos
         missing = videos["path"][videos["missing"] & (videos["stamp"] != "")]
+        renamed = set(videos.index[catalog.renamed(videos)])
         in_use = cache(lambda folder: os.path.isdir(folder) and bool(os.listdir(folder)))
         gone = [
             video
             for video, path in missing.items()
-            if not exists(path) and (all_missing or in_use(os.path.dirname(file_of(path))))
+            if not exists(path) and (all_missing or video in renamed or in_use(os.path.dirname(file_of(path))))
         ]
         _sweep(opened, rewrite=False)  # first, as it needs no free space
         opened.save(videos.drop(gone))
