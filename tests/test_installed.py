@@ -26,7 +26,7 @@ def test_the_wheel_runs_the_demo_and_training_beats_zero_shot(tmp_path):
 
     assert python("-c", "import vidlang; print(vidlang.__file__)").startswith(str(tmp_path))
     result = json.loads(python("-m", "vidlang", "demo", "--out", "corpus", "--json"))
-    assert (result["videos"], result["failed"]) == (30, [])
+    assert (result["videos"], result["failed"], result["skipped"]) == (30, [], {})
     sizes = {name: (found["rows"], found["width"]) for name, found in result["features"].items()}
     assert sizes == {"siglip": (600, 768), "xclip": (300, 512)}
     assert set(result["tokens"]) == {"siglip", "xclip"}

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -36,8 +36,10 @@ def file_table(files: Iterable[File]) -> pd.DataFrame:
     return gather(files, File.__annotations__)
 
 
-def find_files(root: Path, suffixes: Sequence[str], language: str | None, skipped: Counter[str]) -> Iterator[File]:
-    """Every file below `root` that has one of `suffixes`."""
+def find_files(
+    root: Path, suffixes: Sequence[str], language: str | None, skipped: Counter[str], used: Collection[str] = ()
+) -> Iterator[File]:
+    """Every file below `root` that has one of `suffixes`. The paths in `used` are read elsewhere, so not skipped."""
     for folder, names in _walk(root, skipped):
         videos, subtitles = [], []
         for name in names:
@@ -46,7 +48,7 @@ def find_files(root: Path, suffixes: Sequence[str], language: str | None, skippe
                 videos.append(name)
             elif suffix in SUBTITLE_SUFFIXES:
                 subtitles.append(name)
-            else:
+            elif folder + name not in used:
                 skipped[_reason(suffix)] += 1
         sidecars = Sidecars(videos, subtitles, language)
         unused = set(subtitles)

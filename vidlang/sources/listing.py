@@ -53,7 +53,8 @@ def read_source(source: str | Path, options: SourceOptions, suffixes: Sequence[s
 
     manifests = []
     if path.is_dir():
-        files = file_table(find_files(root, suffixes, options.language, skipped))
+        used = set(map(str, _absolute([*options.annotations, *options.exclude])))
+        files = file_table(find_files(root, suffixes, options.language, skipped, used))
     elif suffix in TABLE_SUFFIXES:
         manifests = [read_manifest(path, skipped)]
         files = _manifest_files(manifests[0], suffixes, options.language)
