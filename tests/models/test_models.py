@@ -47,8 +47,10 @@ def test_the_untrained_network_is_mean_pooling(seed, lengths):
 def test_a_clip_depends_on_its_order_but_not_on_its_batch():
     torch.manual_seed(0)
     network = ResidualTowers(ModelSettings(width=8, max_rows=7), 12).eval()
-    for parameter in network.parameters():
-        torch.nn.init.normal_(parameter, std=0.5)
+    for name, parameter in network.named_parameters():
+        torch.nn.init.normal_(
+            parameter, std=0.01 if name.endswith(("gain", "salience")) else 0.5
+        )  # those are scaled up
     short, long = torch.randn(3, 12).numpy(), torch.randn(30, 12).numpy()
     alone = network.embed_clips([short])[0]
     np.testing.assert_allclose(network.embed_clips([long, short])[1], alone, atol=1e-5)
