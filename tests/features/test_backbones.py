@@ -90,5 +90,5 @@ def test_random_weights_are_seeded_and_tell_frames_apart(clip):
 
 def test_pytorchvideo_is_optional(monkeypatch):
     monkeypatch.setitem(sys.modules, "pytorchvideo.models", None)
-    with pytest.raises(UserError, match=r"vidlang\[pytorchvideo\]"):
+    with pytest.raises(UserError, match=r"pip install pytorchvideo"):
         visual(load_card("x3d=random"))

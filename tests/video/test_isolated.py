@@ -155,7 +155,7 @@ next(stream)
 
 def test_a_missing_decord_names_the_extra(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(UserError, match=r"vidlang\[decord\]"):
+    with pytest.raises(UserError, match=r"pip install decord"):
         Decoder("decord")
 
 

@@ -102,7 +102,7 @@ def _pytorchvideo(card: Card) -> tuple[nn.Module, Forward]:
         from pytorchvideo.models import hub
     except ImportError as error:
         raise UserError(
-            f"The extractor {card.name} needs pytorchvideo ({error}). Run `pip install 'vidlang[pytorchvideo]'`."
+            f"The extractor {card.name} needs pytorchvideo ({error}). Run `pip install pytorchvideo`."
         ) from None
     _check_known(card, [name for name, value in vars(hub).items() if callable(value) and "detection" not in name])
     network = _loaded(getattr(hub, card.architecture)(pretrained=False, **_arguments(card)), card, _state(card))

@@ -101,4 +101,4 @@ def check_decoder(name: str) -> None:
     if name not in DECODERS:
         raise unknown("decoder", name, DECODERS)
     if name == "decord" and importlib.util.find_spec("decord") is None:
-        raise UserError("decord is not installed. Run `pip install 'vidlang[decord]'`, or use the pyav decoder.")
+        raise UserError("decord is not installed. Run `pip install decord`, or use the pyav decoder.")
