@@ -47,6 +47,11 @@ def empty() -> pd.DataFrame:
     return SCHEMA.empty_table().to_pandas().set_index("id")
 
 
+def file_stamps(files: pd.DataFrame) -> pd.Series:
+    """Each file's version, from its `size` and `mtime_ns`. Corpora and models store these, so the form is fixed."""
+    return files["size"].astype("str") + ":" + files["mtime_ns"].astype("str")
+
+
 def corpus_ids(videos: pd.DataFrame, listed: pd.DataFrame, source: str) -> pd.Series:
     """The id in the corpus of each listed video. A known file keeps its id, and two files never share one."""
     ids = listed["id"].copy()
@@ -105,7 +110,7 @@ def with_files(videos: pd.DataFrame, listed: pd.DataFrame, source: str, speech: 
     same_time = rows["mtime_ns"] == listed["mtime_ns"]
     # Rows imported before the file was seen are taken to be that file's.
     unchanged = (same_size & same_time) | ((rows["stamp"] == _IMPORTED) & (rows["size"] < 0))
-    stamps = listed["size"].astype("str") + ":" + listed["mtime_ns"].astype("str")
+    stamps = file_stamps(listed)
     if (changed := here & ~unchanged).any() and (videos["stamp"] != "").any():
         # A file that was renamed, moved or copied keeps its split, or one video would be in two.
         twins = positions(stamps, videos["stamp"].where(videos["split"] != "", ""))

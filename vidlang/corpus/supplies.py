@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from vidlang.corpus import pickles
+from vidlang.corpus.catalog import file_stamps
 from vidlang.errors import UserError
 from vidlang.locations import to_location, to_path
 from vidlang.sources.listing import annotate, read_source
@@ -43,7 +44,7 @@ def _from_files(folder: Path, options: SourceOptions) -> Supply:
     def load(video: str) -> np.ndarray:
         return _checked(np.lib.format.open_memmap(to_path(files.at[video, "path"]), mode="r"))
 
-    return Supply(listing, files["size"].astype("str") + ":" + files["mtime_ns"].astype("str"), files["path"], load)
+    return Supply(listing, file_stamps(files), files["path"], load)
 
 
 def _from_pickle(path: Path, key: str | None, options: SourceOptions) -> Supply:

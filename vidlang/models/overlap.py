@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from vidlang.corpus.catalog import file_stamps
 from vidlang.corpus.examples import Examples
 
 
@@ -16,7 +17,7 @@ class Seen(NamedTuple):
 
 def describe(examples: Examples) -> list[Seen]:
     known = examples.corpus.videos.loc[examples.videos.index]
-    files = (known["size"].astype("str") + ":" + known["mtime_ns"].astype("str")).where(known["size"] >= 0, "")
+    files = file_stamps(known).where(known["size"] >= 0, "")
     return list(map(Seen, known.index.tolist(), examples.videos["rows"].tolist(), files.tolist()))
 
 
